@@ -1,0 +1,15 @@
+//! The vocabulary shared by everything else: element types, shapes, pictures and parts of them.
+
+mod dtype;
+mod owned;
+mod plane;
+mod shape;
+mod window;
+
+pub(crate) use dtype::with_element;
+pub use dtype::{DType, Element};
+pub use owned::Array;
+pub(crate) use owned::checked_shape;
+pub use plane::Plane;
+pub use shape::{MAX_DIMS, Shape};
+pub use window::{Frames, Rect, Window};

@@ -1,0 +1,7 @@
+//! Decode images and video once into one memory-mapped file, and train from it.
+
+pub mod array;
+mod error;
+
+pub use array::{Array, DType};
+pub use error::{Error, Result};
