@@ -3,6 +3,8 @@
 pub mod array;
 #[cfg(feature = "convert")]
 pub mod convert;
+#[cfg(feature = "cli")]
+pub mod cli;
 mod error;
 
 pub use array::{Array, DType};

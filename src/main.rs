@@ -1,1 +1,7 @@
-fn main() {}
+//! The `reelstore` command.
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    ExitCode::from(reelstore::cli::run(std::env::args_os()) as u8)
+}
