@@ -1,10 +1,10 @@
 //! Decode images and video once into one memory-mapped file, and train from it.
 
 pub mod array;
-#[cfg(feature = "convert")]
-pub mod convert;
 #[cfg(feature = "cli")]
 pub mod cli;
+#[cfg(feature = "convert")]
+pub mod convert;
 mod error;
 
 pub use array::{Array, DType};

@@ -23,7 +23,9 @@ pub(crate) fn convert_channels(image: Array, channels: usize) -> Result<Array> {
         (DType::U8, 1, 3) => convert::<u8>(image.bytes(), 1, &mut bytes, 3),
         (DType::U8, 3, 1) => convert::<u8>(image.bytes(), 3, &mut bytes, 1),
         (DType::U8, 4, 3) => convert::<u8>(image.bytes(), 4, &mut bytes, 3),
-        (dtype, ..) => with_element!(dtype, T => convert::<T>(image.bytes(), present, &mut bytes, channels)),
+        (dtype, ..) => {
+            with_element!(dtype, T => convert::<T>(image.bytes(), present, &mut bytes, channels))
+        }
     }
     let last = shape.len() - 1;
     shape[last] = channels;

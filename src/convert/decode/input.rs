@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use crate::{Error, Result};
@@ -52,6 +53,16 @@ impl Input {
         match self {
             Self::Memory(cursor) => cursor.get_ref().len() as u64,
             Self::File { len, .. } => *len,
+        }
+    }
+
+    /// Reads at an offset without moving the position, so that threads can share the file.
+    pub(super) fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        match self {
+            Self::Memory(cursor) => {
+                cursor.get_ref().get(offset as usize..).unwrap_or_default().read_exact(buffer)
+            }
+            Self::File { reader, .. } => reader.get_ref().read_exact_at(buffer, offset),
         }
     }
 

@@ -1,8 +1,8 @@
-//! JPEG.
+//! JPEG files, and the JPEG streams within a TIFF.
 
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::errors::DecodeErrors;
-use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::bytestream::{ZByteReaderTrait, ZCursor};
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
@@ -11,53 +11,100 @@ use super::{Codec, Decoded, Input, Opened, Orientation, Problem, Raster, TRUNCAT
 use crate::DType;
 
 /// The most pixels that a byte can stand for: a block of 64 takes at least a bit.
-const DENSITY: f64 = 512.0;
-
-struct Jpeg {
-    input: Option<Input>,
-    output: ColorSpace,
-    len: usize,
-}
-
-fn options() -> DecoderOptions {
-    DecoderOptions::default().set_max_width(u16::MAX.into()).set_max_height(u16::MAX.into())
-}
+pub(super) const DENSITY: f64 = 512.0;
 
 fn problem(error: DecodeErrors) -> Problem {
-    if error.is_recoverable_eof() { TRUNCATED.into() } else { format!("the JPEG is damaged: {error}").into() }
+    if error.is_recoverable_eof() {
+        return TRUNCATED.into();
+    }
+    format!("the JPEG is damaged or of an unusual kind: {}", error.to_string().trim()).into()
+}
+
+/// A stream whose headers have been read.
+pub(super) struct Stream<R> {
+    decoder: JpegDecoder<R>,
+    colours: ColorSpace,
+    pub height: usize,
+    pub width: usize,
+}
+
+impl<R: ZByteReaderTrait> Stream<R> {
+    pub(super) fn new(reader: R) -> Decoded<Self> {
+        // Strict mode would refuse harmless flaws that are common in photos from the web.
+        let options = DecoderOptions::default().set_strict_mode(false);
+        let options = options.set_max_width(u16::MAX.into()).set_max_height(u16::MAX.into());
+        let mut decoder = JpegDecoder::new_with_options(reader, options);
+        decoder.decode_headers().map_err(problem)?;
+        let ((width, height), colours) =
+            decoder.dimensions().zip(decoder.input_colorspace()).ok_or("the JPEG has no picture")?;
+        Ok(Self { decoder, colours, height, width })
+    }
+
+    /// The components as they are stored.
+    pub(super) fn components(self) -> Decoded<Vec<u8>> {
+        let colours = self.colours;
+        self.decode(colours)
+    }
+
+    /// The pixels in these colours.
+    pub(super) fn decode(mut self, colours: ColorSpace) -> Decoded<Vec<u8>> {
+        self.decoder.set_options(self.decoder.options().jpeg_set_out_colorspace(colours));
+        // Otherwise the missing part of a truncated file is silently filled with grey.
+        self.decoder.set_incremental_mode(true);
+        let mut samples = zeroed(self.height * self.width * colours.num_components())?;
+        self.decoder.decode_into(&mut samples).map_err(problem)?;
+        Ok(samples)
+    }
+
+    fn describe(&self, file_len: u64) -> Decoded<(Raster, Orientation)> {
+        let (channels, colour) = match self.colours.num_components() {
+            4 => (4, Colour::Cmyk),
+            channels => (channels, Colour::Direct),
+        };
+        let raster =
+            Raster::new(self.height, self.width, channels, DType::U8, colour)?.fitting(file_len, DENSITY)?;
+        let (exif, xmp) = (self.decoder.exif(), self.decoder.xmp());
+        Ok((raster, Orientation::from_metadata(exif.map(Vec::as_slice), xmp.map(Vec::as_slice))))
+    }
+
+    fn pixels(self) -> Decoded<Vec<u8>> {
+        match self.colours.num_components() {
+            3 => self.decode(ColorSpace::RGB),
+            4 => {
+                // Adobe's programs store the absence of ink, and so everybody does.
+                let mut inks = self.decode(ColorSpace::CMYK)?;
+                inks.iter_mut().for_each(|ink| *ink = !*ink);
+                Ok(inks)
+            }
+            _ => self.components(),
+        }
+    }
+}
+
+enum Jpeg {
+    InMemory(Box<Stream<ZCursor<Vec<u8>>>>),
+    OnDisk(Input),
+    Done,
 }
 
 pub(super) fn open(mut input: Input) -> Decoded<Opened> {
     let file_len = input.len();
-    let mut decoder = JpegDecoder::new_with_options(&mut input, options());
-    decoder.decode_headers().map_err(problem)?;
-    let info = decoder.info().ok_or("the JPEG has no frame")?;
-    let output = if info.components == 1 { ColorSpace::Luma } else { ColorSpace::RGB };
-    let raster = Raster::new(
-        info.height.into(),
-        info.width.into(),
-        output.num_components(),
-        DType::U8,
-        Colour::Direct,
-    )?
-    .fitting(file_len, DENSITY)?;
-    let orientation = Orientation::from_metadata(info.exif_data.as_deref(), info.xmp_data.as_deref());
-    drop(decoder);
-    Ok(Opened {
-        orientation,
-        ..Opened::still(Jpeg { input: Some(input), output, len: raster.len() }, raster)
-    })
+    let ((raster, orientation), jpeg) = if let Input::Memory(bytes) = input {
+        let stream = Stream::new(ZCursor::new(bytes.into_inner()))?;
+        (stream.describe(file_len)?, Jpeg::InMemory(Box::new(stream)))
+    } else {
+        let description = Stream::new(&mut input)?.describe(file_len)?;
+        (description, Jpeg::OnDisk(input))
+    };
+    Ok(Opened { orientation, ..Opened::still(jpeg, raster) })
 }
 
 impl Codec for Jpeg {
     fn picture(&mut self) -> Decoded<Option<Vec<u8>>> {
-        let Some(input) = self.input.take() else { return Ok(None) };
-        let bytes = input.into_bytes()?;
-        let options = options().jpeg_set_out_colorspace(self.output).set_strict_mode(true);
-        let mut samples = zeroed(self.len)?;
-        JpegDecoder::new_with_options(ZCursor::new(&bytes[..]), options)
-            .decode_into(&mut samples)
-            .map_err(problem)?;
-        Ok(Some(samples))
+        match std::mem::replace(self, Self::Done) {
+            Self::InMemory(stream) => stream.pixels().map(Some),
+            Self::OnDisk(input) => Stream::new(ZCursor::new(input.into_bytes()?))?.pixels().map(Some),
+            Self::Done => Ok(None),
+        }
     }
 }

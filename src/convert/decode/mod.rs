@@ -4,14 +4,21 @@
 //! consumed as one [still](Source::still), as [frames](Source::frames) or as [bands](Source::bands).
 //! A codec only delivers samples as they are stored; what they mean is settled once, in `raster`.
 
+mod arrays;
+mod bmp;
 mod channels;
 mod formats;
+mod gif;
 mod input;
 mod jpeg;
 mod orientation;
 mod png;
+mod pnm;
 mod raster;
 mod rows;
+mod tiff;
+mod video;
+mod webp;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
@@ -61,6 +68,17 @@ pub(crate) enum Count {
     Exactly(usize),
     /// A video, whose container suggests this many frames. Only decoding tells the true number.
     About(usize),
+}
+
+impl Count {
+    /// The count and the frame rate of an animation. One frame alone is a still.
+    fn of_animation(frames: usize, seconds: f64) -> (Self, Option<f64>) {
+        if frames == 1 {
+            (Self::Still, None)
+        } else {
+            (Self::Exactly(frames), (seconds > 0.0).then(|| frames as f64 / seconds))
+        }
+    }
 }
 
 /// What decoding a file will give.
@@ -122,7 +140,7 @@ pub(crate) struct Source {
     opened: Opened,
 }
 
-/// Reads only a file's header. To decode the file too, use [`Source::open`].
+/// Reads only a file's header, which for a video means starting ffmpeg. To decode the file too, use [`Source::open`].
 pub(crate) fn probe(path: &Path, options: Options) -> Result<Header> {
     Ok(Source::new(path, Input::for_header(path)?, options)?.header)
 }
@@ -185,7 +203,9 @@ impl Source {
         let mut tops = (0..height).step_by(band_height);
         let mut whole: Option<Array> = None;
         until_error(move || {
-            let Some(top) = tops.next() else { return Ok(None) };
+            let Some(top) = tops.next() else {
+                return Ok(None);
+            };
             let rows = band_height.min(height - top);
             if rows == height {
                 return self.first_picture().map(Some);
@@ -210,7 +230,9 @@ impl Source {
     fn next_picture(&mut self) -> Result<Option<Array>> {
         let Opened { codec, raster, orientation, .. } = &mut self.opened;
         guarded(&self.path, || {
-            let Some(samples) = codec.picture()? else { return Ok(None) };
+            let Some(samples) = codec.picture()? else {
+                return Ok(None);
+            };
             Ok(Some(orientation.turn(raster.interpret(samples, None, self.purpose)?)?))
         })
     }

@@ -11,6 +11,9 @@ const MAX_CHANNELS: usize = 1 << 12;
 /// The most bytes that are decoded in one piece.
 const MAX_PIECE: u64 = 8 << 30;
 
+/// The most bytes that one byte of a deflate stream can stand for.
+pub(super) const DEFLATE_RATIO: f64 = 1032.0;
+
 /// What a pixel's samples stand for.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Colour {
@@ -27,6 +30,11 @@ pub(super) enum Colour {
 }
 
 impl Colour {
+    /// Whether each of a palette's RGB triples is the grey of its own index, which makes the picture plain grey.
+    pub(super) fn is_grey_ramp(triples: &[u8]) -> bool {
+        triples.chunks_exact(3).enumerate().all(|(index, triple)| triple == [index as u8; 3])
+    }
+
     /// A palette of RGB triples and the alphas of its first entries. Missing colours are black.
     pub(super) fn palette(triples: &[u8], alphas: &[u8]) -> Self {
         let mut colours = Box::new([[0, 0, 0, u8::MAX]; 256]);
@@ -50,18 +58,27 @@ pub(super) struct Raster {
     pub colour: Colour,
 }
 
-/// A buffer for decoded samples. The system backs it with memory only as it is written.
-pub(super) fn zeroed(len: usize) -> Decoded<Vec<u8>> {
-    let gib = len as f64 / f64::from(1 << 30);
+/// Allocates `len` bytes for decoded samples, unless that is absurd or impossible.
+fn allocate(len: usize, attempt: impl FnOnce() -> Option<Vec<u8>>) -> Decoded<Vec<u8>> {
+    let (gib, limit) = (len as f64 / f64::from(1 << 30), MAX_PIECE >> 30);
     if len as u64 > MAX_PIECE {
-        let limit = MAX_PIECE >> 30;
         return Err(format!(
             "its header claims {gib:.1} GiB of pixels; the limit for one piece is {limit} GiB"
         )
         .into());
     }
-    Ok(bytemuck::try_zeroed_vec(len)
-        .map_err(|()| format!("there is not enough memory for its {gib:.1} GiB"))?)
+    Ok(attempt().ok_or_else(|| format!("there is not enough memory for its {gib:.1} GiB"))?)
+}
+
+/// A buffer of zeros. The system backs it with memory only as it is written.
+pub(super) fn zeroed(len: usize) -> Decoded<Vec<u8>> {
+    allocate(len, || bytemuck::try_zeroed_vec(len).ok())
+}
+
+/// An empty buffer with room for `len` bytes.
+pub(super) fn reserved(len: usize) -> Decoded<Vec<u8>> {
+    let mut buffer = Vec::new();
+    allocate(len, || buffer.try_reserve_exact(len).ok().map(|()| buffer))
 }
 
 /// Spreads samples of `bits` bits, packed from the top of each byte, to a byte each.
@@ -129,6 +146,17 @@ impl Raster {
             let claim =
                 format!("its header claims {height}x{width} pixels, more than its {file_len} bytes can hold");
             return Err(format!("{claim}; the file is truncated or damaged").into());
+        }
+        Ok(self)
+    }
+
+    /// Refuses more pixels than the file's format allows.
+    pub(super) fn at_most(self, pixels: usize) -> Decoded<Self> {
+        let Self { height, width, .. } = self;
+        if height * width > pixels {
+            return Err(
+                format!("its header claims {height}x{width} pixels, more than its format allows").into()
+            );
         }
         Ok(self)
     }

@@ -81,7 +81,9 @@ fn npy_header(reader: impl Read) -> Decoded<Description> {
     let header = NpyHeader::from_reader(reader)?;
     let unsupported =
         || format!("arrays of {} are not supported; save numbers or booleans", header.dtype().descr());
-    let npyz::DType::Plain(element) = header.dtype() else { return Err(unsupported().into()) };
+    let npyz::DType::Plain(element) = header.dtype() else {
+        return Err(unsupported().into());
+    };
     let dtype = match (element.type_char(), element.size_field()) {
         (TypeChar::Bool, 1) => DType::Bool,
         (TypeChar::Uint, 8) => DType::I64,

@@ -1,0 +1,227 @@
+//! Videos, decoded by the `ffmpeg` program.
+//!
+//! Starting ffmpeg or ffprobe takes as long as decoding a short clip, so one process does everything:
+//! it sends frames as PAM pictures, each with its size, and its log tells the frame rate.
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, ChildStderr, ChildStdout, Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::thread::{self, JoinHandle};
+
+use regex::Regex;
+
+use super::input::read_vec;
+use super::raster::{Colour, swap_bytes};
+use super::{Codec, Count, Decoded, Opened, Problem, Raster};
+use crate::DType;
+
+const MISSING: &str = "reading a video needs the ffmpeg program on PATH; install it with \
+    `sudo apt-get install ffmpeg`, `brew install ffmpeg` or `conda install -c conda-forge ffmpeg`";
+/// Starting ffmpeg again to drop frames pays off if that spares the pipe this many bytes.
+const RESTART_WORTH: f64 = 200e6;
+
+struct Video {
+    url: OsString,
+    ffmpeg: Ffmpeg,
+    raster: Raster,
+    expected_frames: usize,
+    /// Whether the header of the next frame has been read already.
+    peeked: bool,
+}
+
+pub(super) fn open(path: &Path) -> Decoded<Opened> {
+    // The protocol keeps a name such as `-y.mp4` or `rtp:a.mp4` a file's name.
+    let mut url = OsString::from("file:");
+    url.push(path);
+    let mut ffmpeg = Ffmpeg::start(&url, 1)?;
+    let raster = ffmpeg.frame_header()?.ok_or("the video holds no frames")?;
+    let summary = ffmpeg.summary.recv().unwrap_or_default();
+    let frame_rate =
+        summary.rate.and_then(standard_rate).or_else(|| exact_rate(&url, summary.stream)).or(summary.rate);
+    let expected_frames = ((summary.seconds * frame_rate.unwrap_or(0.0)).round() as usize).max(1);
+    let video = Video { url, ffmpeg, raster: raster.clone(), expected_frames, peeked: true };
+    Ok(Opened { count: Count::About(expected_frames), frame_rate, ..Opened::still(video, raster) })
+}
+
+impl Codec for Video {
+    fn picture(&mut self) -> Decoded<Option<Vec<u8>>> {
+        if !std::mem::take(&mut self.peeked) {
+            let Some(raster) = self.ffmpeg.frame_header()? else {
+                return Ok(None);
+            };
+            if raster != self.raster {
+                return Err("its frames change their size or colours; re-encode it with ffmpeg".into());
+            }
+        }
+        let samples = read_vec(&mut self.ffmpeg.frames, self.raster.len() as u64);
+        let mut samples = samples.map_err(|error| self.ffmpeg.finish().err().unwrap_or(error.into()))?;
+        swap_bytes(&mut samples, self.raster.dtype.size());
+        Ok(Some(samples))
+    }
+
+    fn keep_every(&mut self, step: usize) -> bool {
+        let spared = self.expected_frames as f64 * self.raster.len() as f64 * (1.0 - 1.0 / step as f64);
+        if spared >= RESTART_WORTH
+            && let Ok(ffmpeg) = Ffmpeg::start(&self.url, step)
+        {
+            (self.ffmpeg, self.peeked) = (ffmpeg, false);
+            return true;
+        }
+        false
+    }
+}
+
+/// A running ffmpeg. Dropping it ends the process.
+struct Ffmpeg {
+    process: Child,
+    frames: BufReader<ChildStdout>,
+    summary: Receiver<Summary>,
+    log: Option<JoinHandle<Complaints>>,
+}
+
+impl Ffmpeg {
+    fn start(url: &OsString, every: usize) -> Decoded<Self> {
+        let select = if every > 1 { format!("select='not(mod(n,{every}))',") } else { String::new() };
+        let mut process = Command::new("ffmpeg")
+            .args(["-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "-xerror"])
+            .args(["-protocol_whitelist", "file", "-i"])
+            .arg(url)
+            .args(["-an", "-sn", "-dn", "-vf", &format!("{select}format=rgb24|gray|gray16be")])
+            // Without this, ffmpeg repeats and drops frames to reach a constant rate.
+            .args(["-fps_mode", "passthrough"])
+            .args(["-c:v", "pam", "-threads", "1", "-f", "image2pipe", "-avioflags", "direct", "pipe:1"])
+            .env("AV_LOG_FORCE_NOCOLOR", "1")
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => MISSING.to_owned(),
+                _ => format!("ffmpeg cannot be started: {error}"),
+            })?;
+        let (stdout, stderr) =
+            process.stdout.take().zip(process.stderr.take()).ok_or("ffmpeg has no output")?;
+        #[cfg(target_os = "linux")]
+        let _ = rustix::pipe::fcntl_setpipe_size(&stdout, 1 << 20);
+        let (sender, summary) = channel();
+        let log = Some(thread::spawn(move || read_log(stderr, &sender)));
+        Ok(Self { process, frames: BufReader::with_capacity(128, stdout), summary, log })
+    }
+
+    /// Reads the header of the next frame, or gives `None` once ffmpeg has ended well.
+    fn frame_header(&mut self) -> Decoded<Option<Raster>> {
+        let [mut height, mut width, mut channels, mut max] = [0; 4];
+        for line in (&mut self.frames).lines() {
+            let line = line?;
+            match line.split_once(' ').unwrap_or((&line, "")) {
+                ("HEIGHT", value) => height = value.parse()?,
+                ("WIDTH", value) => width = value.parse()?,
+                ("DEPTH", value) => channels = value.parse()?,
+                ("MAXVAL", value) => max = value.parse()?,
+                ("ENDHDR", _) => {
+                    let dtype = if max > 255 { DType::U16 } else { DType::U8 };
+                    return Raster::new(height, width, channels, dtype, Colour::Direct).map(Some);
+                }
+                _ => {}
+            }
+        }
+        self.finish().map(|()| None)
+    }
+
+    /// Waits for the process, whose output has ended, and says whether it read the whole video.
+    fn finish(&mut self) -> Result<(), Problem> {
+        let status = self.process.wait()?;
+        let Complaints { first, truncated } =
+            self.log.take().and_then(|log| log.join().ok()).unwrap_or_default();
+        if status.success() && !truncated {
+            return Ok(());
+        }
+        let said = if first.is_empty() { status.to_string() } else { first.join("; ") };
+        Err(format!("it is truncated, damaged or not a video (ffmpeg: {said})").into())
+    }
+}
+
+impl Drop for Ffmpeg {
+    fn drop(&mut self) {
+        let _ = self.process.kill().and_then(|()| self.process.wait());
+    }
+}
+
+/// What ffmpeg's log says of the stream that it chose.
+#[derive(Default)]
+struct Summary {
+    stream: usize,
+    /// Frames a second, to two decimals.
+    rate: Option<f64>,
+    seconds: f64,
+}
+
+/// The errors in ffmpeg's log.
+#[derive(Default)]
+struct Complaints {
+    first: Vec<String>,
+    /// Whether the file ended too soon, which ffmpeg does not always count as a failure.
+    truncated: bool,
+}
+
+/// Reads the log to its end, and sends the summary as soon as it is known.
+fn read_log(log: ChildStderr, sender: &Sender<Summary>) -> Complaints {
+    static LINE: LazyLock<Regex> = LazyLock::new(|| {
+        let lines = [
+            r"^\[info\]   Duration: (?<hours>[0-9]+):(?<minutes>[0-9]+):(?<seconds>[0-9.]+)",
+            r"^\[info\]   Stream #0:(?<chosen>[0-9]+)[^ ]* ->",
+            r"^\[info\] +Stream #0:(?<stream>[0-9]+).*: Video: .*?, (?<rate>[0-9.]+) (?:fps|tbr)",
+            r"^(?<begun>\[info\] Output #0)",
+            r"\[(?:error|fatal|panic)\] (?<error>.*)",
+        ];
+        Regex::new(&lines.join("|")).expect("the pattern is valid")
+    });
+    let (mut summary, mut rates, mut complaints) =
+        (Some(Summary::default()), Vec::new(), Complaints::default());
+    for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line);
+        let Some(found) = LINE.captures(&line) else {
+            continue;
+        };
+        let number = |name: &str| found.name(name).and_then(|text| text.as_str().parse::<f64>().ok());
+        if let Some(error) = found.name("error").map(|error| error.as_str().trim()) {
+            complaints.truncated |= error.contains("ended prematurely") || error.contains("partial file");
+            if complaints.first.len() < 2 {
+                complaints.first.push(error.to_owned());
+            }
+        } else if let Some(known) = &mut summary {
+            if let [Some(hours), Some(minutes), Some(seconds)] = ["hours", "minutes", "seconds"].map(number) {
+                known.seconds = (hours * 60.0 + minutes) * 60.0 + seconds;
+            } else if let Some(rate) = number("stream").zip(number("rate")) {
+                rates.push(rate);
+            } else if let Some(mut known) = summary.take() {
+                let chosen = number("chosen").unwrap_or(0.0);
+                known.stream = chosen as usize;
+                known.rate = rates.iter().find(|(stream, _)| *stream == chosen).map(|&(_, rate)| rate);
+                let _ = sender.send(known);
+            }
+        }
+    }
+    complaints
+}
+
+/// The usual frame rate that prints as `rounded`: a multiple of a half, or an NTSC rate such as 30000/1001.
+fn standard_rate(rounded: f64) -> Option<f64> {
+    let rates = [(rounded * 2.0).round() / 2.0, rounded.ceil() * 1000.0 / 1001.0];
+    rates.into_iter().find(|rate| *rate > 0.0 && (rate - rounded).abs() < 0.005)
+}
+
+/// Asks ffprobe for the mean frame rate of a stream.
+fn exact_rate(url: &OsString, stream: usize) -> Option<f64> {
+    let output = Command::new("ffprobe")
+        .args(["-loglevel", "quiet", "-protocol_whitelist", "file", "-select_streams", &stream.to_string()])
+        .args(["-show_entries", "stream=avg_frame_rate", "-of", "default=noprint_wrappers=1:nokey=1"])
+        .arg(url)
+        .output();
+    let text = String::from_utf8(output.ok()?.stdout).ok()?;
+    let (frames, seconds) = text.lines().next()?.split_once('/')?;
+    Some(frames.parse::<f64>().ok()? / seconds.parse::<f64>().ok()?).filter(|rate| rate.is_normal())
+}
