@@ -59,6 +59,13 @@ pub enum Error {
         path: PathBuf,
     },
 
+    /// Another writer is at work on the target.
+    #[error("{} is being written by another build; wait for it or choose another name", path.display())]
+    Busy {
+        /// The target.
+        path: PathBuf,
+    },
+
     /// A sample, frame or pixel number lies outside what there is.
     #[error("{0}")]
     OutOfRange(String),

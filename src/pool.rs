@@ -1,0 +1,134 @@
+//! Buffers that are used again, since faulting in new memory costs more than filling it.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use memmap2::MmapMut;
+
+use crate::format::PAGE;
+use crate::{Error, Result, sys};
+
+const HUGE_PAGE: usize = 2 << 20;
+/// Idle buffers beyond this many are freed once they also exceed [`IDLE_BYTES`].
+const IDLE_BUFFERS: usize = 8;
+const IDLE_BYTES: usize = 48 << 20;
+
+enum Memory {
+    /// Page-aligned from `start` on.
+    Heap { bytes: Vec<u8>, start: usize },
+    Mapped(MmapMut),
+}
+
+impl Memory {
+    fn new(len: usize) -> Result<Self> {
+        if len >= HUGE_PAGE {
+            let refused = |error| Error::Invalid(format!("cannot allocate {len} bytes: {error}"));
+            let map = MmapMut::map_anon(len.saturating_add(HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE).map_err(refused)?;
+            sys::prefer_huge_pages(&map);
+            return Ok(Self::Mapped(map));
+        }
+        // Direct reads need whole aligned pages; anything shorter only needs an aligned cache line.
+        let align = if len >= PAGE { PAGE } else { 64 };
+        let bytes = vec![0; len.next_multiple_of(align) + align];
+        Ok(Self::Heap { start: bytes.as_ptr().addr().wrapping_neg() % align, bytes })
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Heap { bytes, start } => &bytes[*start..],
+            Self::Mapped(map) => map,
+        }
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Heap { bytes, start } => &mut bytes[*start..],
+            Self::Mapped(map) => map,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Idle {
+    /// The most recently used last.
+    memory: std::collections::VecDeque<Memory>,
+    bytes: usize,
+}
+
+struct Shelf {
+    idle: Mutex<Idle>,
+    process: u32,
+}
+
+impl Shelf {
+    /// `None` in a forked child, where the lock may be held by a thread that does not exist.
+    fn lock(&self) -> Option<MutexGuard<'_, Idle>> {
+        (self.process == sys::process_id()).then(|| self.idle.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// A source of buffers that grows rather than blocks.
+#[derive(Clone)]
+pub(crate) struct Pool(Arc<Shelf>);
+
+impl Pool {
+    pub fn new() -> Self {
+        Self(Arc::new(Shelf { idle: Mutex::default(), process: sys::process_id() }))
+    }
+
+    /// Whether the pool was made before a `fork`, and so recycles nothing in this process.
+    pub fn is_inherited(&self) -> bool {
+        self.0.process != sys::process_id()
+    }
+
+    /// `len` bytes of unspecified content; page-aligned if they are a page or more.
+    pub fn take(&self, len: usize) -> Result<Buffer> {
+        let fits = |memory: &Memory| {
+            let capacity = memory.bytes().len();
+            capacity >= len && capacity <= len.saturating_mul(4).max(256)
+        };
+        let recycled = self.0.lock().and_then(|mut idle| {
+            let position = idle.memory.iter().rposition(fits)?;
+            let memory = idle.memory.remove(position)?;
+            idle.bytes -= memory.bytes().len();
+            Some(memory)
+        });
+        let memory = recycled.map_or_else(|| Memory::new(len), Ok)?;
+        Ok(Buffer { memory: Some(memory), len, home: Arc::downgrade(&self.0) })
+    }
+}
+
+/// Aligned bytes that go back to their pool when dropped, and are never reused before.
+pub struct Buffer {
+    memory: Option<Memory>,
+    len: usize,
+    home: Weak<Shelf>,
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.memory.as_ref().map_or(&[], |memory| &memory.bytes()[..self.len])
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        self.memory.as_mut().map_or(&mut [], |memory| &mut memory.bytes_mut()[..self.len])
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let (Some(shelf), Some(memory)) = (self.home.upgrade(), self.memory.take())
+            && let Some(mut idle) = shelf.lock()
+        {
+            idle.bytes += memory.bytes().len();
+            idle.memory.push_back(memory);
+            while idle.bytes > IDLE_BYTES && idle.memory.len() > IDLE_BUFFERS {
+                idle.bytes -= idle.memory.pop_front().map_or(0, |oldest| oldest.bytes().len());
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Checking every byte of a store, and naming what is damaged.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use sha2::Digest;
+
+use super::Store;
+use super::file::MappedFile;
+use crate::format::{Entry, KEY, PAGE, Region, Role, values};
+use crate::pool::Pool;
+use crate::{Error, Result, threads};
+
+/// Bytes read at a time, and how many such reads are under way at once.
+const CHUNK: usize = 2 << 20;
+const READERS: usize = 8;
+
+/// One damaged part of a store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Damage {
+    /// The file.
+    pub path: PathBuf,
+    /// The sample's number in that file, unless the part belongs to no sample.
+    pub sample: Option<usize>,
+    /// The part, such as `field "frames" of sample 3 ("v7")`.
+    pub place: String,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} is damaged", self.path.display(), self.place)
+    }
+}
+
+impl Store {
+    /// Reads the files whole, whatever the subset, and returns their damaged parts: none for a sound store.
+    ///
+    /// `progress` is given each further count of bytes read. A file whose checksums match but whose
+    /// indexes contradict each other is an [`Error::Format`].
+    pub fn verify(&self, progress: impl Fn(u64) + Sync) -> Result<Vec<Damage>> {
+        let mut found = Vec::new();
+        for file in &self.files.files {
+            let pages = file.scan(self.files.exceeds_memory(), &progress)?;
+            let mut places = file.places(&pages);
+            if pages.is_empty() {
+                places.extend(file.check_outside_body());
+                file.check_structure()?;
+            }
+            found.extend(places.into_iter().map(|(sample, place)| Damage { path: file.path.clone(), sample, place }));
+        }
+        Ok(found)
+    }
+}
+
+impl MappedFile {
+    /// The offsets of the damaged pages, in order.
+    fn scan(&self, around_cache: bool, progress: &(impl Fn(u64) + Sync)) -> Result<Vec<usize>> {
+        let (body, pool) = (&self.head.body, Pool::new());
+        progress((self.raw().len() - body.len()) as u64);
+        let chunks = threads::map(body.len().div_ceil(CHUNK), READERS.max(threads::available()), |chunk| {
+            let start = body.start + chunk * CHUNK;
+            let mut bytes = pool.take(CHUNK.min(body.end - start))?;
+            let read = if around_cache { Self::read_around_cache } else { Self::read_through_cache };
+            let damaged = read(self, start, &mut bytes).and_then(|()| Ok(self.damaged_pages(start, &bytes)?.collect()));
+            progress(bytes.len() as u64);
+            damaged.map_err(|fault| self.explain(fault, format!("the part from byte {start}")))
+        })?;
+        Ok(<[Vec<usize>]>::concat(&chunks))
+    }
+
+    /// The samples and other parts that lie on the pages at these offsets.
+    fn places(&self, pages: &[usize]) -> Vec<(Option<usize>, String)> {
+        let hit = |range: &Region| {
+            let next = pages.get(pages.partition_point(|page| page + PAGE <= range.start));
+            !range.is_empty() && next.is_some_and(|&page| page < range.end)
+        };
+        let mut places = Vec::new();
+        for entry in &self.head.entries {
+            let name = &entry.name;
+            for sample in (0..self.head.samples).take_while(|_| hit(&entry.data) || hit(&entry.index)) {
+                if self.locate(entry, sample).map_or(true, |found| found.is_some_and(|stored| hit(&stored.bytes))) {
+                    places.push((Some(sample), format!("field {name:?} of {}", self.sample_name(sample))));
+                }
+            }
+            if hit(&entry.value_table) || hit(&entry.value_data) {
+                places.push((None, format!("the value index of field {name:?}")));
+            }
+        }
+        let others = [(&self.head.key_order, "the key order"), (&self.head.attributes, "the attribute region")];
+        places.extend(others.into_iter().filter(|(region, _)| hit(region)).map(|(_, name)| (None, name.into())));
+        if let Some(page) = pages.first().filter(|_| places.is_empty()) {
+            places.push((None, format!("the page at byte {page}")));
+        }
+        places
+    }
+
+    /// The parts that have no page checksum: the fingerprint's inputs, and the zeros before the body.
+    fn check_outside_body(&self) -> Option<(Option<usize>, String)> {
+        let (head, raw) = (&self.head, self.raw());
+        let digest = head.digest(&raw[head.table.clone()]).chain_update(&raw[head.body.end..]).finalize();
+        if digest[..] != head.fingerprint.0 {
+            return Some((None, "the fingerprint".into()));
+        }
+        let padding = &raw[head.table.end..head.body.start];
+        padding.iter().any(|&byte| byte != 0).then(|| (None, "the padding after the field names".into()))
+    }
+
+    fn check_structure(&self) -> Result<()> {
+        self.attributes()?;
+        self.head.entries.iter().try_for_each(|entry| self.check_field(entry))
+    }
+
+    fn check_field(&self, entry: &Entry) -> Result<()> {
+        let wrong = |problem: &str| Err(Error::format(&self.path, format!("field {:?}: {problem}", entry.name)));
+        let looked_into = matches!(entry.role, Role::Text | Role::Category | Role::Mask) && !entry.data.is_empty();
+        if entry.stride.is_some() && !looked_into {
+            return Ok(());
+        }
+        let names = self.attributes()?.fields.get(&entry.name).map_or(0, |field| field.names.len());
+        let (mut present, mut end) = (0, entry.data.start);
+        for sample in 0..self.head.samples {
+            let Some(stored) = self.locate(entry, sample)? else { continue };
+            if stored.bytes.start != end {
+                return wrong("its samples do not lie back to back");
+            }
+            (present, end) = (present + 1, stored.bytes.end);
+            match entry.role {
+                Role::Text => drop(stored.text()?),
+                Role::Category if entry.dtype.read_i64(stored.all()?) as usize >= names => {
+                    return wrong("an id has no name");
+                }
+                Role::Mask => {
+                    let directory = values::directory(entry, sample, |range| self.read(range));
+                    let pixels = |listed: Vec<values::Listed>| listed.iter().map(|value| value.total as u128).sum::<u128>();
+                    let total = directory.map_err(|fault| stored.blame(fault))?.map(pixels);
+                    if total.is_some_and(|total| total != stored.shape.iter().product::<usize>() as u128) {
+                        return wrong("its value index does not count every pixel");
+                    }
+                }
+                _ => {}
+            }
+        }
+        if (present, end) != (entry.present, entry.data.end) {
+            return wrong("its index disagrees with the field table");
+        }
+        if entry.name == KEY {
+            let mut last = None;
+            for rank in 0..self.head.samples {
+                let (sample, key) = self.ranked_key(entry, rank)?;
+                if last.replace((key, sample)) >= Some((key, sample)) {
+                    return wrong("the key order is not sorted");
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! Every change that the writer makes to the disk, behind a trait so that tests can make any of them fail.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::{Error, Result};
+
+pub(crate) trait Disk: Send + Sync {
+    fn write(&self, file: &File, _path: &Path, offset: usize, bytes: &[u8]) -> io::Result<()> {
+        file.write_all_at(bytes, offset as u64)
+    }
+
+    fn set_len(&self, file: &File, _path: &Path, len: usize) -> io::Result<()> {
+        file.set_len(len as u64)
+    }
+
+    fn sync(&self, file: &File, _path: &Path) -> io::Result<()> {
+        file.sync_all()
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn sync_folder(&self, folder: &Path) -> io::Result<()> {
+        match File::open(folder)?.sync_all() {
+            // Some network file systems have no such call for folders, because their renames are synchronous.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            result => result,
+        }
+    }
+}
+
+pub(crate) struct RealDisk;
+
+impl Disk for RealDisk {}
+
+/// An open file whose errors name it. It is written with plain calls: through a map, a full disk would kill.
+pub(super) struct DiskFile {
+    pub path: PathBuf,
+    pub file: File,
+    disk: Arc<dyn Disk>,
+}
+
+impl DiskFile {
+    pub fn open(disk: &Arc<dyn Disk>, path: PathBuf) -> Result<Self> {
+        let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
+        Ok(Self { file: file.map_err(Error::io(&path))?, path, disk: disk.clone() })
+    }
+
+    pub fn len(&self) -> Result<usize> {
+        Ok(self.file.metadata().map_err(Error::io(&self.path))?.len() as usize)
+    }
+
+    pub fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        self.file.read_exact_at(bytes, offset as u64).map_err(Error::io(&self.path))
+    }
+
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.disk.write(&self.file, &self.path, offset, bytes).map_err(Error::io(&self.path))
+    }
+
+    pub fn set_len(&self, len: usize) -> Result<()> {
+        self.disk.set_len(&self.file, &self.path, len).map_err(Error::io(&self.path))
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.disk.sync(&self.file, &self.path).map_err(Error::io(&self.path))
+    }
+}
