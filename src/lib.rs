@@ -1,11 +1,27 @@
 //! Decode images and video once into one memory-mapped file, and train from it.
 
+#[cfg(not(all(unix, target_endian = "little", target_pointer_width = "64")))]
+compile_error!("reelstore needs a 64-bit little-endian Unix system");
+
 pub mod array;
 #[cfg(feature = "cli")]
 pub mod cli;
 #[cfg(feature = "convert")]
 pub mod convert;
 mod error;
+pub mod format;
+mod kernels;
+mod pool;
+mod random;
+mod store;
+pub mod sys;
+mod threads;
+#[cfg(feature = "write")]
+mod writer;
 
 pub use array::{Array, DType};
 pub use error::{Error, Result};
+pub use format::{Layout, Role};
+pub use store::{Damage, Field, Point, Store, Value};
+#[cfg(feature = "write")]
+pub use writer::{FieldSpec, Piece, Writer, WriterOptions};

@@ -15,7 +15,10 @@ const IDLE_BYTES: usize = 48 << 20;
 
 enum Memory {
     /// Page-aligned from `start` on.
-    Heap { bytes: Vec<u8>, start: usize },
+    Heap {
+        bytes: Vec<u8>,
+        start: usize,
+    },
     Mapped(MmapMut),
 }
 
@@ -23,7 +26,8 @@ impl Memory {
     fn new(len: usize) -> Result<Self> {
         if len >= HUGE_PAGE {
             let refused = |error| Error::Invalid(format!("cannot allocate {len} bytes: {error}"));
-            let map = MmapMut::map_anon(len.saturating_add(HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE).map_err(refused)?;
+            let map = MmapMut::map_anon(len.saturating_add(HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE)
+                .map_err(refused)?;
             sys::prefer_huge_pages(&map);
             return Ok(Self::Mapped(map));
         }

@@ -18,7 +18,11 @@ pub(crate) fn available() -> usize {
 }
 
 /// `work(0)` to `work(count - 1)` on up to `threads` threads, the caller's among them. Stops at an error.
-pub(crate) fn map<T: Send>(count: usize, threads: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
+pub(crate) fn map<T: Send>(
+    count: usize,
+    threads: usize,
+    work: impl Fn(usize) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
     if threads.min(count) <= 1 {
         return (0..count).map(work).collect();
     }

@@ -65,7 +65,9 @@ impl Row {
     /// Appends the index row of a sample, whose bytes count from the start of the field's data.
     pub fn push(row: Option<&Self>, ndim: usize, index: &mut Vec<u8>) {
         match row {
-            Some(row) => push_words(index, [row.bytes.start, row.bytes.len()].iter().chain(&*row.shape).copied()),
+            Some(row) => {
+                push_words(index, [row.bytes.start, row.bytes.len()].iter().chain(&*row.shape).copied())
+            }
             None => push_words(index, std::iter::once(NONE).chain(std::iter::repeat_n(0, 1 + ndim))),
         }
     }
@@ -124,7 +126,8 @@ impl Entry {
             edge => return Err(format!("field {name:?} is a {role} with tiles of {edge} pixels")),
         };
         role.check(name, dtype, raw.ndim as usize)?;
-        let dims = raw.dims[..raw.ndim as usize].iter().map(|&dim| Some(dim as usize).filter(|&dim| dim != NONE));
+        let dims =
+            raw.dims[..raw.ndim as usize].iter().map(|&dim| Some(dim as usize).filter(|&dim| dim != NONE));
         let region = |raw: RawRegion, what, align| {
             raw.check(what, body, align).map_err(|problem| format!("field {name:?}: {problem}"))
         };
@@ -153,7 +156,10 @@ impl Entry {
             return Err(format!("{} of {samples} samples are said to have it", self.present));
         }
         if !self.value_table.is_empty() && !holds(&self.value_table, values::TABLE_ROW_LEN) {
-            return Err(format!("a value table of {} bytes does not fit {samples} samples", self.value_table.len()));
+            return Err(format!(
+                "a value table of {} bytes does not fit {samples} samples",
+                self.value_table.len()
+            ));
         }
         let known: Shape = self.dims.iter().map(|dim| dim.unwrap_or(1)).collect();
         let len = self.stored_len(known).ok_or("the dimensions are too large")?;
@@ -174,7 +180,11 @@ impl Entry {
     #[inline]
     fn stored_len(&self, shape: Shape) -> Option<usize> {
         let len = shape.byte_len(self.dtype.size())?;
-        if self.layout == Layout::Plain { Some(len) } else { self.layout.stored_len(self.role.grid(self.dtype, &shape)) }
+        if self.layout == Layout::Plain {
+            Some(len)
+        } else {
+            self.layout.stored_len(self.role.grid(self.dtype, &shape))
+        }
     }
 
     /// Finds a sample, or `None` if it lacks the field. `read` gives bytes of the file.
@@ -195,10 +205,13 @@ impl Entry {
             return Ok(None);
         }
         let shape: Shape = (0..self.dims.len()).map(|axis| word(row, 2 + axis)).collect();
-        let agrees = self.dims.iter().zip(&*shape).all(|(fixed, dim)| fixed.is_none_or(|fixed| fixed == *dim));
+        let agrees =
+            self.dims.iter().zip(&*shape).all(|(fixed, dim)| fixed.is_none_or(|fixed| fixed == *dim));
         let inside = offset.checked_add(len).is_some_and(|end| end <= self.data.len());
         if !(agrees && inside && offset % self.dtype.size() == 0 && self.stored_len(shape) == Some(len)) {
-            return Err(format!("its index row is malformed: {shape} in {len} bytes at offset {offset}").into());
+            return Err(
+                format!("its index row is malformed: {shape} in {len} bytes at offset {offset}").into()
+            );
         }
         Ok(Some(Row { bytes: self.data.start + offset..self.data.start + offset + len, shape }))
     }

@@ -147,10 +147,11 @@ impl Head {
         let mut seen = HashSet::new();
         for entry in entries.chunks_exact(header.entry_len as usize) {
             let raw: RawEntry = bytemuck::pod_read_unaligned(&entry[..ENTRY_LEN]);
-            let name = (names.get(raw.name_offset as usize..).and_then(|rest| rest.get(..raw.name_len as usize)))
-                .filter(|name| (1..=MAX_NAME_LEN).contains(&name.len()))
-                .and_then(|name| str::from_utf8(name).ok())
-                .ok_or("a field's name is malformed")?;
+            let name =
+                (names.get(raw.name_offset as usize..).and_then(|rest| rest.get(..raw.name_len as usize)))
+                    .filter(|name| (1..=MAX_NAME_LEN).contains(&name.len()))
+                    .and_then(|name| str::from_utf8(name).ok())
+                    .ok_or("a field's name is malformed")?;
             if !seen.insert(name) {
                 return Err(format!("two fields are named {name:?}"));
             }
@@ -160,7 +161,10 @@ impl Head {
             }
         }
         if head.key_order.len() != if seen.contains(KEY) { samples * 8 } else { 0 } {
-            return Err(format!("a key order of {} bytes does not fit {samples} samples", head.key_order.len()));
+            return Err(format!(
+                "a key order of {} bytes does not fit {samples} samples",
+                head.key_order.len()
+            ));
         }
         Ok(head)
     }
@@ -174,11 +178,16 @@ fn checked_header(file: &[u8]) -> Parsed<(RawHeader, Region)> {
     if !file.starts_with(&MAGIC) {
         return Err("not a reelstore file; `reelstore build` makes one".into());
     }
-    let header: RawHeader = bytemuck::pod_read_unaligned(file.get(..HEADER_LEN).ok_or_else(|| cut_short(HEADER_LEN))?);
+    let header: RawHeader =
+        bytemuck::pod_read_unaligned(file.get(..HEADER_LEN).ok_or_else(|| cut_short(HEADER_LEN))?);
     if header.version > VERSION {
-        return Err(format!("format version {} needs a newer reelstore; this one reads {VERSION}", header.version));
+        return Err(format!(
+            "format version {} needs a newer reelstore; this one reads {VERSION}",
+            header.version
+        ));
     }
-    let (header_len, entry_len, fields) = (header.header_len as usize, header.entry_len as usize, header.fields as usize);
+    let (header_len, entry_len, fields) =
+        (header.header_len as usize, header.entry_len as usize, header.fields as usize);
     let damaged = "the header is damaged; copy or build the store again";
     if header.version == 0 || header_len < HEADER_LEN || entry_len < ENTRY_LEN || fields > MAX_FIELDS {
         return Err(damaged.into());
@@ -188,11 +197,14 @@ fn checked_header(file: &[u8]) -> Parsed<(RawHeader, Region)> {
     match file.get(..table.end) {
         None if file.len() < file_len => Err(cut_short(file_len)),
         head if head.map(head_crc) != Some(header.crc) => Err(damaged.into()),
-        _ if header.required_features != 0 => {
-            Err(format!("the store needs a newer reelstore (required features {:#x})", header.required_features))
-        }
+        _ if header.required_features != 0 => Err(format!(
+            "the store needs a newer reelstore (required features {:#x})",
+            header.required_features
+        )),
         _ if file.len() < file_len => Err(cut_short(file_len)),
-        _ if file.len() > file_len => Err(format!("the store should have {file_len} bytes, but has {}", file.len())),
+        _ if file.len() > file_len => {
+            Err(format!("the store should have {file_len} bytes, but has {}", file.len()))
+        }
         _ => Ok((header, table)),
     }
 }

@@ -91,7 +91,8 @@ impl Layout {
             Self::Plain => 1,
             Self::Tiled { edge } => edge,
         };
-        let (height, width) = (grid.height.checked_next_multiple_of(edge)?, grid.width.checked_next_multiple_of(edge)?);
+        let (height, width) =
+            (grid.height.checked_next_multiple_of(edge)?, grid.width.checked_next_multiple_of(edge)?);
         [grid.frames, height, width].into_iter().try_fold(grid.pixel_len, usize::checked_mul)
     }
 
@@ -107,15 +108,28 @@ impl Layout {
         let (down, across) = (grid.height.div_ceil(tile_height), grid.width.div_ceil(tile_width));
         let stride = tile_width * grid.pixel_len;
         let nothing = rect.is_empty() || grid.pixel_len == 0;
-        let tile_rows = if nothing { 0..0 } else { rect.y / tile_height..rect.bottom().div_ceil(tile_height) };
+        let tile_rows =
+            if nothing { 0..0 } else { rect.y / tile_height..rect.bottom().div_ceil(tile_height) };
         let tile_columns = rect.x / tile_width..rect.right().div_ceil(tile_width);
         tile_rows.flat_map(move |row| {
             tile_columns.clone().map(move |column| {
-                let tile = Rect { y: row * tile_height, x: column * tile_width, height: tile_height, width: tile_width };
+                let tile = Rect {
+                    y: row * tile_height,
+                    x: column * tile_width,
+                    height: tile_height,
+                    width: tile_width,
+                };
                 let part = tile.intersect(&rect);
                 let tile_start = ((frame * down + row) * across + column) * tile_height * stride;
                 let start = tile_start + (part.y - tile.y) * stride + (part.x - tile.x) * grid.pixel_len;
-                Run { start, rows: part.height, row_len: part.width * grid.pixel_len, stride, y: part.y, x: part.x }
+                Run {
+                    start,
+                    rows: part.height,
+                    row_len: part.width * grid.pixel_len,
+                    stride,
+                    y: part.y,
+                    x: part.x,
+                }
             })
         })
     }
@@ -151,7 +165,8 @@ impl Layout {
             }
             Self::Tiled { edge } => {
                 let across = grid.width.div_ceil(edge);
-                let tile = Rect { y: block / across * edge, x: block % across * edge, height: edge, width: edge };
+                let tile =
+                    Rect { y: block / across * edge, x: block % across * edge, height: edge, width: edge };
                 self.runs(grid, frame, tile.intersect(&grid.rect())).next().expect("a block has pixels")
             }
         };
@@ -165,7 +180,8 @@ impl Layout {
         let grid = Grid { height: first_row + band.height, ..band };
         let skipped = self.stored_len(above).unwrap_or(0);
         // The last block above the band may reach into it.
-        let blocks = self.blocks_per_frame(above).saturating_sub(1)..self.blocks_per_frame(grid) * grid.frames;
+        let blocks =
+            self.blocks_per_frame(above).saturating_sub(1)..self.blocks_per_frame(grid) * grid.frames;
         blocks.filter_map(move |block| {
             let (_, run) = self.block(grid, block);
             let cut = skipped.saturating_sub(run.start);

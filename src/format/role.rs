@@ -68,7 +68,11 @@ impl Role {
             Self::Text => (ndim == 1 && dtype == DType::U8, "text is one dimension of u8"),
             Self::Category => (ndim == 0 && !dtype.is_float(), "a category is one integer"),
         };
-        if fits { Ok(()) } else { Err(format!("field {name:?} is a {ndim}-dimensional {dtype} {self}, but {rule}")) }
+        if fits {
+            Ok(())
+        } else {
+            Err(format!("field {name:?} is a {ndim}-dimensional {dtype} {self}, but {rule}"))
+        }
     }
 }
 
@@ -83,7 +87,10 @@ impl FromStr for Role {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         Self::ALL.into_iter().find(|role| role.name() == text).ok_or_else(|| {
-            Error::Invalid(format!("{text:?} is not a role; use one of {}", Self::ALL.map(Self::name).join(", ")))
+            Error::Invalid(format!(
+                "{text:?} is not a role; use one of {}",
+                Self::ALL.map(Self::name).join(", ")
+            ))
         })
     }
 }

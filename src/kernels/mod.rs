@@ -18,13 +18,22 @@ fn level() -> Level {
 fn widen_f32(dtype: DType, bytes: &[u8], out: &mut [f32]) {
     match (dtype, bytemuck::try_cast_slice::<u8, half::f16>(bytes)) {
         (DType::F16, Ok(halves)) => halves.convert_to_f32_slice(out),
-        _ => with_element!(dtype, T => out.iter_mut().zip(T::read_all(bytes)).for_each(|(to, v)| *to = v.to_f64() as f32)),
+        _ => {
+            with_element!(dtype, T => out.iter_mut().zip(T::read_all(bytes)).for_each(|(to, v)| *to = v.to_f64() as f32))
+        }
     }
 }
 
 /// Copies `rows` rows of `len` bytes between buffers of any strides.
 #[inline]
-pub(crate) fn copy_rows(from: &[u8], from_stride: usize, to: &mut [u8], to_stride: usize, rows: usize, len: usize) {
+pub(crate) fn copy_rows(
+    from: &[u8],
+    from_stride: usize,
+    to: &mut [u8],
+    to_stride: usize,
+    rows: usize,
+    len: usize,
+) {
     if from_stride == len && to_stride == len {
         return to[..rows * len].copy_from_slice(&from[..rows * len]);
     }

@@ -43,8 +43,14 @@ fn add_bytes(bytes: &[u8], lanes: usize, sums: &mut [ChannelSums]) {
     }
     let channels = sums.len();
     for (channel, sums) in sums.iter_mut().enumerate() {
-        let total = |lanes: &[u32]| lanes[channel..].iter().step_by(channels).map(|&v| u64::from(v)).sum::<u64>() as f64;
-        *sums += ChannelSums { count: (bytes.len() / channels) as u64, sum: total(plain), sum_of_squares: total(squared) };
+        let total = |lanes: &[u32]| {
+            lanes[channel..].iter().step_by(channels).map(|&v| u64::from(v)).sum::<u64>() as f64
+        };
+        *sums += ChannelSums {
+            count: (bytes.len() / channels) as u64,
+            sum: total(plain),
+            sum_of_squares: total(squared),
+        };
     }
 }
 
@@ -60,7 +66,9 @@ fn add_numbers(dtype: DType, bytes: &[u8], lanes: usize, sums: &mut [ChannelSums
         } else {
             with_element!(dtype, T => doubles.iter_mut().zip(T::read_all(step)).for_each(|(to, v)| *to = v.to_f64()));
         }
-        for (((count, plain), squared), &value) in count.iter_mut().zip(&mut plain).zip(&mut squared).zip(&doubles[..len]) {
+        for (((count, plain), squared), &value) in
+            count.iter_mut().zip(&mut plain).zip(&mut squared).zip(&doubles[..len])
+        {
             let finite = if value.is_finite() { value } else { 0.0 };
             *count += u64::from(value.is_finite());
             *plain += finite;
@@ -68,6 +76,7 @@ fn add_numbers(dtype: DType, bytes: &[u8], lanes: usize, sums: &mut [ChannelSums
         }
     }
     for lane in 0..lanes {
-        sums[lane % sums.len()] += ChannelSums { count: count[lane], sum: plain[lane], sum_of_squares: squared[lane] };
+        sums[lane % sums.len()] +=
+            ChannelSums { count: count[lane], sum: plain[lane], sum_of_squares: squared[lane] };
     }
 }

@@ -31,7 +31,8 @@ impl Fetched {
     #[inline]
     pub fn get(&self, file: &MappedFile, range: &Region) -> Option<&[u8]> {
         let wanted = place(file, range.start);
-        let ((owner, start), bytes) = self.parts[..self.parts.partition_point(|part| part.0 <= wanted)].last()?;
+        let ((owner, start), bytes) =
+            self.parts[..self.parts.partition_point(|part| part.0 <= wanted)].last()?;
         if *owner == wanted.0 { bytes.get(range.start - start..range.end - start) } else { None }
     }
 }

@@ -82,7 +82,10 @@ impl Field {
 
     /// The layout; tiled if it is in any of the files.
     pub fn layout(&self) -> Layout {
-        self.entries().map(|(_, entry)| entry.layout).find(|&layout| layout != Layout::Plain).unwrap_or(Layout::Plain)
+        self.entries()
+            .map(|(_, entry)| entry.layout)
+            .find(|&layout| layout != Layout::Plain)
+            .unwrap_or(Layout::Plain)
     }
 
     /// The bytes that the samples take in the files, whatever the subset.
@@ -115,13 +118,17 @@ impl Field {
 
     /// Starts reading the index, ahead of a pass over all samples' shapes.
     pub(crate) fn request_index(&self) {
-        self.entries().filter(|(file, entry)| !file.is_checked(&entry.index)).for_each(|(file, entry)| file.request(&entry.index));
+        self.entries()
+            .filter(|(file, entry)| !file.is_checked(&entry.index))
+            .for_each(|(file, entry)| file.request(&entry.index));
     }
 
     /// Starts reading a small field whole, ahead of a pass over all samples.
     pub(crate) fn request_column(&self) {
         self.request_index();
-        self.entries().filter(|(file, entry)| !file.is_checked(&entry.data)).for_each(|(file, entry)| file.request(&entry.data));
+        self.entries()
+            .filter(|(file, entry)| !file.is_checked(&entry.data))
+            .for_each(|(file, entry)| file.request(&entry.data));
     }
 
     #[inline]
@@ -206,7 +213,10 @@ impl Field {
             || (!frames.is_empty() && frames.get(frames.len() - 1) >= grid.frames)
         {
             let sample = self.store.sample_name(index);
-            return Err(Error::OutOfRange(format!("{window:?} is outside {sample}, which is {}", stored.shape)));
+            return Err(Error::OutOfRange(format!(
+                "{window:?} is outside {sample}, which is {}",
+                stored.shape
+            )));
         }
         self.request(&stored, window);
         stored.to_array(window)
@@ -216,7 +226,11 @@ impl Field {
     #[inline]
     pub fn view_bytes(&self, index: usize) -> Result<Option<(&[u8], Shape)>> {
         let Some(stored) = self.locate(index)? else { return Ok(None) };
-        require!(!stored.is_tiled(), "field {:?} is tiled and cannot be viewed; index it to get a copy", self.name());
+        require!(
+            !stored.is_tiled(),
+            "field {:?} is tiled and cannot be viewed; index it to get a copy",
+            self.name()
+        );
         self.request_whole(&stored);
         Ok(Some((stored.all()?, stored.shape)))
     }
@@ -237,7 +251,11 @@ impl Field {
     #[inline]
     pub fn integer(&self, index: usize) -> Result<Option<i64>> {
         let dtype = self.dtype();
-        require!(self.shape().is_empty() && !dtype.is_float(), "field {:?} is not one integer a sample", self.name());
+        require!(
+            self.shape().is_empty() && !dtype.is_float(),
+            "field {:?} is not one integer a sample",
+            self.name()
+        );
         self.locate(index)?.map(|stored| Ok(dtype.read_i64(stored.all()?))).transpose()
     }
 
@@ -257,9 +275,12 @@ impl Field {
     /// Fails for subsets, several files, tiles, and samples that vary in another axis.
     pub fn array_in_file(&self) -> Result<(u64, Vec<usize>)> {
         let name = self.name();
-        let (Some((_, entry)), 1, true) = (self.entries().next(), self.store.files.files.len(), self.store.is_whole())
+        let (Some((_, entry)), 1, true) =
+            (self.entries().next(), self.store.files.files.len(), self.store.is_whole())
         else {
-            return Err(Error::Invalid(format!("{name:?} is one array only in a whole file, not in a subset or list")));
+            return Err(Error::Invalid(format!(
+                "{name:?} is one array only in a whole file, not in a subset or list"
+            )));
         };
         require!(entry.layout == Layout::Plain, "field {name:?} is tiled, so it is not one array");
         let complete = entry.present == self.store.len();
@@ -269,7 +290,9 @@ impl Field {
             _ => return Err(Error::Invalid(format!("some samples lack {name:?}, so it is not one array"))),
         };
         let rest: Option<Vec<usize>> = rest.iter().copied().collect();
-        let rest = rest.ok_or_else(|| Error::Invalid(format!("samples of {name:?} differ in size, so it is not one array")))?;
+        let rest = rest.ok_or_else(|| {
+            Error::Invalid(format!("samples of {name:?} differ in size, so it is not one array"))
+        })?;
         let step = rest.iter().product::<usize>() * entry.dtype.size();
         let first = first.unwrap_or(entry.data.len().checked_div(step).unwrap_or(0));
         Ok((entry.data.start as u64, [vec![first], rest].concat()))
@@ -285,7 +308,8 @@ impl Field {
 
 impl fmt::Debug for Field {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dims: Vec<_> = self.shape().iter().map(|dim| dim.map_or("?".into(), |dim| dim.to_string())).collect();
+        let dims: Vec<_> =
+            self.shape().iter().map(|dim| dim.map_or("?".into(), |dim| dim.to_string())).collect();
         write!(f, "{}: {} {} [{}]", self.name().escape_debug(), self.role(), self.dtype(), dims.join(", "))
     }
 }

@@ -5,8 +5,8 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::Mmap;
 
@@ -52,7 +52,8 @@ impl PageBits {
     #[inline]
     fn masks(pages: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
         (pages.start / 64..pages.end.div_ceil(64)).map(move |word| {
-            let (low, high) = (pages.start.saturating_sub(word * 64), ((word + 1) * 64).saturating_sub(pages.end));
+            let (low, high) =
+                (pages.start.saturating_sub(word * 64), ((word + 1) * 64).saturating_sub(pages.end));
             (word, (u64::MAX << low) & (u64::MAX >> high))
         })
     }
@@ -86,7 +87,10 @@ impl MappedFile {
     pub fn open(path: &Path) -> Result<Self> {
         let metadata = path.metadata().map_err(Error::io(path))?;
         if metadata.is_dir() {
-            return Err(Error::format(path, "is a folder, not a store; `reelstore build` makes a store of it"));
+            return Err(Error::format(
+                path,
+                "is a folder, not a store; `reelstore build` makes a store of it",
+            ));
         } else if !metadata.is_file() {
             return Err(Error::format(path, "is not a regular file"));
         }
@@ -149,7 +153,11 @@ impl MappedFile {
     }
 
     /// The offsets of those whole pages, read from `offset`, that do not match their checksums.
-    pub fn damaged_pages<'a>(&'a self, offset: usize, bytes: &'a [u8]) -> Result<impl Iterator<Item = usize>, Fault> {
+    pub fn damaged_pages<'a>(
+        &'a self,
+        offset: usize,
+        bytes: &'a [u8],
+    ) -> Result<impl Iterator<Item = usize>, Fault> {
         let checksums = self.head.checksums(&(offset..offset + bytes.len()));
         if !self.is_checked(&checksums) {
             sys::will_need(&self.file, checksums.clone());
@@ -210,7 +218,8 @@ impl MappedFile {
             return Ok(attributes);
         }
         let parsed = self.read(self.head.attributes.clone()).and_then(|bytes| {
-            serde_json::from_slice(bytes).map_err(|error| Fault::Malformed(format!("its JSON is malformed: {error}")))
+            serde_json::from_slice(bytes)
+                .map_err(|error| Fault::Malformed(format!("its JSON is malformed: {error}")))
         });
         // Parsed outside the cell, so that a `fork` meanwhile cannot leave it locked.
         let parsed = parsed.map_err(|fault| self.explain(fault, "the attribute region".into()))?;
@@ -221,7 +230,9 @@ impl MappedFile {
     #[cold]
     pub fn explain(&self, fault: Fault, place: String) -> Error {
         match fault {
-            Fault::Damaged(offset) => Error::Corrupt { path: self.path.clone(), place, offset: offset as u64 },
+            Fault::Damaged(offset) => {
+                Error::Corrupt { path: self.path.clone(), place, offset: offset as u64 }
+            }
             Fault::Malformed(problem) => Error::format(&self.path, format!("{place}: {problem}")),
             Fault::Io(error) => self.check_length().err().unwrap_or_else(|| Error::Io {
                 path: self.path.clone(),

@@ -49,7 +49,8 @@ impl Files {
         let mut slots = vec![Vec::with_capacity(files.len()); entries.len()];
         for (number, file) in files.iter().enumerate() {
             for (slot, entry) in file.head.entries.iter().enumerate() {
-                let column = by_name.get(&entry.name).ok_or_else(|| mismatch(file, &files[0], entry, "is missing"))?;
+                let column =
+                    by_name.get(&entry.name).ok_or_else(|| mismatch(file, &files[0], entry, "is missing"))?;
                 slots[*column].push(slot);
             }
             if let Some(lacking) = slots.iter().position(|found| found.len() == number) {
@@ -63,7 +64,8 @@ impl Files {
     /// The number of the file that holds a sample, and the sample's number in it.
     #[inline]
     pub fn find(&self, sample: usize) -> (usize, usize) {
-        let file = if self.files.len() == 1 { 0 } else { self.starts.partition_point(|&start| start <= sample) - 1 };
+        let file =
+            if self.files.len() == 1 { 0 } else { self.starts.partition_point(|&start| start <= sample) - 1 };
         (file, sample - self.starts[file])
     }
 
@@ -94,7 +96,12 @@ impl Column {
         let (first_file, first) = (&files[0], &files[0].head.entries[slots[0]]);
         for (file, entry) in entries().skip(1) {
             if (entry.dtype, entry.role, entry.dims.len()) != (first.dtype, first.role, first.dims.len()) {
-                return Err(mismatch(first_file, file, first, "has another dtype, role or number of dimensions"));
+                return Err(mismatch(
+                    first_file,
+                    file,
+                    first,
+                    "has another dtype, role or number of dimensions",
+                ));
             }
             let meaning = |file: &MappedFile| {
                 let field = file.attributes()?.fields.get(&entry.name);
@@ -109,6 +116,13 @@ impl Column {
         for other in filled {
             dims.iter_mut().zip(other).for_each(|(dim, other)| *dim = dim.filter(|dim| Some(*dim) == *other));
         }
-        Ok(Self { name: first.name.clone(), dtype: first.dtype, role: first.role, dims, slots, cursor: 0.into() })
+        Ok(Self {
+            name: first.name.clone(),
+            dtype: first.dtype,
+            role: first.role,
+            dims,
+            slots,
+            cursor: 0.into(),
+        })
     }
 }

@@ -35,11 +35,14 @@ impl Store {
             None => samples.extend(key.parse::<usize>().ok().filter(|number| number.to_string() == key)),
             Some(keys) => {
                 for ((file, entry), start) in keys.entries().zip(&self.files.starts) {
-                    samples.extend(file.samples_with_key(entry, key.as_bytes())?.into_iter().map(|found| start + found));
+                    samples.extend(
+                        file.samples_with_key(entry, key.as_bytes())?.into_iter().map(|found| start + found),
+                    );
                 }
             }
         }
-        let found: Vec<usize> = samples.into_iter().filter_map(|sample| self.selection.position(sample)).collect();
+        let found: Vec<usize> =
+            samples.into_iter().filter_map(|sample| self.selection.position(sample)).collect();
         if found.len() > 1 {
             let split = self.try_field(SPLIT)?;
             let mut splits = Vec::new();
@@ -47,7 +50,10 @@ impl Store {
                 splits.extend(split.as_ref().map(|split| split.category(index)).transpose()?.flatten());
             }
             splits.dedup();
-            require!(splits.len() < 2, "the splits {splits:?} each have the key {key:?}; choose one with split()");
+            require!(
+                splits.len() < 2,
+                "the splits {splits:?} each have the key {key:?}; choose one with split()"
+            );
             require!(false, "the samples {found:?} all have the key {key:?}; ask for one by its index");
         }
         found.first().copied().ok_or_else(|| Error::NotFound(format!("no sample has the key {key:?}")))

@@ -120,7 +120,8 @@ impl Store {
         match &self.files.files[..] {
             [file] => file.head.fingerprint,
             files => {
-                let digest = files.iter().fold(Sha256::new(), |sha, file| sha.chain_update(file.head.fingerprint.0));
+                let digest =
+                    files.iter().fold(Sha256::new(), |sha, file| sha.chain_update(file.head.fingerprint.0));
                 Fingerprint(digest.finalize().into())
             }
         }
@@ -150,7 +151,10 @@ impl Store {
 
     /// Every sample of this store's files.
     pub fn whole(&self) -> Self {
-        Self { files: self.files.clone(), selection: Selection::Range(0..self.files.starts[self.files.files.len()]) }
+        Self {
+            files: self.files.clone(),
+            selection: Selection::Range(0..self.files.starts[self.files.files.len()]),
+        }
     }
 
     /// Whether this is every sample of its files, in order.
@@ -168,7 +172,11 @@ impl Store {
         let (names, lower) = (self.split_names()?, name.to_lowercase());
         let wanted: Vec<bool> = names.iter().map(|known| known.to_lowercase() == lower).collect();
         if !wanted.contains(&true) {
-            let known = if names.is_empty() { "the store has none".into() } else { format!("the splits are {names:?}") };
+            let known = if names.is_empty() {
+                "the store has none".into()
+            } else {
+                format!("the splits are {names:?}")
+            };
             return Err(Error::NotFound(format!("there is no split {name:?}; {known}")));
         }
         let (split, mut indices) = (self.field(SPLIT)?, Vec::new());

@@ -25,7 +25,9 @@ pub struct Point {
 #[derive(Clone, Debug)]
 pub(crate) enum Wanted {
     /// All but 0 and the ignore value.
-    Labelled { ignore: Option<i64> },
+    Labelled {
+        ignore: Option<i64>,
+    },
     Only(Vec<i64>),
 }
 
@@ -49,7 +51,9 @@ impl Wanted {
 
     pub fn holds(&self, value: f64) -> bool {
         match self {
-            Self::Labelled { ignore } => value.abs() > 0.0 && ignore.is_none_or(|ignore| ignore as f64 != value),
+            Self::Labelled { ignore } => {
+                value.abs() > 0.0 && ignore.is_none_or(|ignore| ignore as f64 != value)
+            }
             Self::Only(values) => values.iter().any(|&wanted| wanted as f64 == value),
         }
     }
@@ -107,7 +111,9 @@ impl<'a> Candidates<'a> {
     fn wanted_in(&self, run: &Run, bytes: &'a [u8]) -> impl Iterator<Item = (f64, (usize, usize))> {
         let dtype = self.stored.entry.dtype;
         let row = move |(y, row): (usize, &'a [u8])| {
-            row.chunks_exact(dtype.size()).enumerate().map(move |(x, element)| (dtype.read_f64(element), (y, x)))
+            row.chunks_exact(dtype.size())
+                .enumerate()
+                .map(move |(x, element)| (dtype.read_f64(element), (y, x)))
         };
         run.rows(bytes).enumerate().flat_map(row).filter(|(value, _)| self.wanted.holds(*value))
     }
@@ -125,7 +131,10 @@ impl<'a> Candidates<'a> {
                 *total += 1;
             }
         }
-        Ok(classes.into_iter().map(|(bits, (total, rows))| (total, Class::Scanned(bits.map(f64::from_bits), rows))).collect())
+        Ok(classes
+            .into_iter()
+            .map(|(bits, (total, rows))| (total, Class::Scanned(bits.map(f64::from_bits), rows)))
+            .collect())
     }
 
     /// How many pixels are wanted.
@@ -157,7 +166,8 @@ impl<'a> Candidates<'a> {
             Class::Scanned(only, rows) => {
                 let (before, block) = rows[rows.partition_point(|row| row.0 <= nth) - 1];
                 let (frame, run, bytes) = self.block(block)?;
-                let mut matching = self.wanted_in(&run, bytes).filter(|(value, _)| only.is_none_or(|only| only == *value));
+                let mut matching =
+                    self.wanted_in(&run, bytes).filter(|(value, _)| only.is_none_or(|only| only == *value));
                 (frame, run, matching.nth(nth - before).map(|(_, place)| place))
             }
         };
@@ -172,7 +182,13 @@ impl Field {
     ///
     /// Without `values`, any pixel that is neither 0 nor the ignore value will do. A draw reads one block
     /// of the mask. Fails if the sample has no such pixel.
-    pub fn sample_points(&self, index: usize, count: usize, seed: u64, values: Option<&[i64]>) -> Result<Vec<Point>> {
+    pub fn sample_points(
+        &self,
+        index: usize,
+        count: usize,
+        seed: u64,
+        values: Option<&[i64]>,
+    ) -> Result<Vec<Point>> {
         let wanted = Wanted::new(self, values, self.ignore()?)?;
         let candidates = Candidates::new(self.require(index)?, &wanted, false)?;
         require!(

@@ -15,7 +15,11 @@ impl Field {
     /// Whole splits use the recorded sums. Any other subset is read.
     pub fn mean_and_std(&self) -> Result<(Vec<f64>, Vec<f64>)> {
         let name = self.name();
-        require!(self.role() == Role::Image, "field {name:?} is a {}; only images have a mean and std", self.role());
+        require!(
+            self.role() == Role::Image,
+            "field {name:?} is a {}; only images have a mean and std",
+            self.role()
+        );
         require!(matches!(self.shape(), [.., Some(_)]), "the samples of {name:?} differ in their channels");
         let sums = self.recorded_sums()?.map_or_else(|| self.scanned_sums(), Ok)?;
         require!(!sums.is_empty(), "field {name:?} has no pixels in this store");
@@ -51,7 +55,9 @@ impl Field {
 
     fn recorded_sums(&self) -> Result<Option<Vec<ChannelSums>>> {
         let whole = self.store().is_whole();
-        let Some(splits) = (if whole { Some(BTreeSet::new()) } else { self.whole_splits()? }) else { return Ok(None) };
+        let Some(splits) = (if whole { Some(BTreeSet::new()) } else { self.whole_splits()? }) else {
+            return Ok(None);
+        };
         let mut totals = Vec::new();
         for (attributes, (_, entry)) in self.attributes_by_file().zip(self.entries()) {
             match attributes?.map(|field| &field.stats).filter(|stats| !stats.is_empty()) {

@@ -25,7 +25,8 @@ impl MappedFile {
     /// Locates a sample, or returns `None` if it lacks the field.
     #[inline]
     pub fn locate<'a>(&'a self, entry: &'a Entry, sample: usize) -> Result<Option<Stored<'a>>> {
-        let row = entry.row(sample, |range| self.read(range)).map_err(|fault| self.blame(fault, entry, sample))?;
+        let row =
+            entry.row(sample, |range| self.read(range)).map_err(|fault| self.blame(fault, entry, sample))?;
         Ok(row.map(|Row { bytes, shape }| Stored { file: self, entry, sample, bytes, shape, fetched: None }))
     }
 
@@ -157,7 +158,8 @@ impl<'a> Stored<'a> {
     #[inline]
     pub fn window_shape(&self, window: &Window) -> Shape {
         let (mut shape, axes) = (self.shape, self.entry.role.grid_axes(self.shape.len()));
-        shape[..axes].copy_from_slice(&[window.frames.len(), window.rect.height, window.rect.width][3 - axes..]);
+        shape[..axes]
+            .copy_from_slice(&[window.frames.len(), window.rect.height, window.rect.width][3 - axes..]);
         shape
     }
 
@@ -167,7 +169,8 @@ impl<'a> Stored<'a> {
         if let Some(bytes) = self.contiguous(window)? {
             return Array::new(dtype, &shape, bytes.to_vec());
         }
-        let len = shape.byte_len(dtype.size()).ok_or_else(|| Error::Invalid(format!("{shape} is too large")))?;
+        let len =
+            shape.byte_len(dtype.size()).ok_or_else(|| Error::Invalid(format!("{shape} is too large")))?;
         let (mut bytes, stride) = (vec![0; len], window.rect.width * self.grid().pixel_len);
         for (frame, out) in window.frames.iter().zip(bytes.chunks_mut((window.rect.height * stride).max(1))) {
             self.copy(frame, window.rect, out, stride)?;

@@ -46,7 +46,11 @@ impl Store {
                 places.extend(file.check_outside_body());
                 file.check_structure()?;
             }
-            found.extend(places.into_iter().map(|(sample, place)| Damage { path: file.path.clone(), sample, place }));
+            found.extend(places.into_iter().map(|(sample, place)| Damage {
+                path: file.path.clone(),
+                sample,
+                place,
+            }));
         }
         Ok(found)
     }
@@ -61,7 +65,8 @@ impl MappedFile {
             let start = body.start + chunk * CHUNK;
             let mut bytes = pool.take(CHUNK.min(body.end - start))?;
             let read = if around_cache { Self::read_around_cache } else { Self::read_through_cache };
-            let damaged = read(self, start, &mut bytes).and_then(|()| Ok(self.damaged_pages(start, &bytes)?.collect()));
+            let damaged =
+                read(self, start, &mut bytes).and_then(|()| Ok(self.damaged_pages(start, &bytes)?.collect()));
             progress(bytes.len() as u64);
             damaged.map_err(|fault| self.explain(fault, format!("the part from byte {start}")))
         })?;
@@ -78,7 +83,10 @@ impl MappedFile {
         for entry in &self.head.entries {
             let name = &entry.name;
             for sample in (0..self.head.samples).take_while(|_| hit(&entry.data) || hit(&entry.index)) {
-                if self.locate(entry, sample).map_or(true, |found| found.is_some_and(|stored| hit(&stored.bytes))) {
+                if self
+                    .locate(entry, sample)
+                    .map_or(true, |found| found.is_some_and(|stored| hit(&stored.bytes)))
+                {
                     places.push((Some(sample), format!("field {name:?} of {}", self.sample_name(sample))));
                 }
             }
@@ -86,8 +94,11 @@ impl MappedFile {
                 places.push((None, format!("the value index of field {name:?}")));
             }
         }
-        let others = [(&self.head.key_order, "the key order"), (&self.head.attributes, "the attribute region")];
-        places.extend(others.into_iter().filter(|(region, _)| hit(region)).map(|(_, name)| (None, name.into())));
+        let others =
+            [(&self.head.key_order, "the key order"), (&self.head.attributes, "the attribute region")];
+        places.extend(
+            others.into_iter().filter(|(region, _)| hit(region)).map(|(_, name)| (None, name.into())),
+        );
         if let Some(page) = pages.first().filter(|_| places.is_empty()) {
             places.push((None, format!("the page at byte {page}")));
         }
@@ -111,8 +122,10 @@ impl MappedFile {
     }
 
     fn check_field(&self, entry: &Entry) -> Result<()> {
-        let wrong = |problem: &str| Err(Error::format(&self.path, format!("field {:?}: {problem}", entry.name)));
-        let looked_into = matches!(entry.role, Role::Text | Role::Category | Role::Mask) && !entry.data.is_empty();
+        let wrong =
+            |problem: &str| Err(Error::format(&self.path, format!("field {:?}: {problem}", entry.name)));
+        let looked_into =
+            matches!(entry.role, Role::Text | Role::Category | Role::Mask) && !entry.data.is_empty();
         if entry.stride.is_some() && !looked_into {
             return Ok(());
         }
@@ -131,7 +144,9 @@ impl MappedFile {
                 }
                 Role::Mask => {
                     let directory = values::directory(entry, sample, |range| self.read(range));
-                    let pixels = |listed: Vec<values::Listed>| listed.iter().map(|value| value.total as u128).sum::<u128>();
+                    let pixels = |listed: Vec<values::Listed>| {
+                        listed.iter().map(|value| value.total as u128).sum::<u128>()
+                    };
                     let total = directory.map_err(|fault| stored.blame(fault))?.map(pixels);
                     if total.is_some_and(|total| total != stored.shape.iter().product::<usize>() as u128) {
                         return wrong("its value index does not count every pixel");

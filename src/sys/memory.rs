@@ -49,8 +49,11 @@ const V1: Version = Version {
     usage: "memory.usage_in_bytes",
     cache: ["total_active_file", "total_inactive_file"],
 };
-const V2: Version =
-    Version { limits: &["memory.max", "memory.high"], usage: "memory.current", cache: ["active_file", "inactive_file"] };
+const V2: Version = Version {
+    limits: &["memory.max", "memory.high"],
+    usage: "memory.current",
+    cache: ["active_file", "inactive_file"],
+};
 
 impl Version {
     /// The group's limit less what it holds apart from cached files.
@@ -69,7 +72,9 @@ mod tests {
 
     fn available(files: &[(&str, &str)]) -> Option<u64> {
         let root = tempfile::tempdir().unwrap();
-        for (name, text) in [("proc/meminfo", "MemTotal: 64000 kB\nMemAvailable:   9000 kB\n")].iter().chain(files) {
+        for (name, text) in
+            [("proc/meminfo", "MemTotal: 64000 kB\nMemAvailable:   9000 kB\n")].iter().chain(files)
+        {
             let path = root.path().join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
@@ -102,7 +107,10 @@ mod tests {
             ("proc/self/cgroup", "5:cpu,cpuacct:/docker/abc\n4:memory:/docker/abc\n"),
             ("sys/fs/cgroup/memory/memory.limit_in_bytes", "8000\n"),
             ("sys/fs/cgroup/memory/memory.usage_in_bytes", "7000\n"),
-            ("sys/fs/cgroup/memory/memory.stat", "active_file 1\ntotal_active_file 500\ntotal_inactive_file 4500\n"),
+            (
+                "sys/fs/cgroup/memory/memory.stat",
+                "active_file 1\ntotal_active_file 500\ntotal_inactive_file 4500\n",
+            ),
         ];
         assert_eq!(available(&files), Some(6000));
     }

@@ -69,7 +69,8 @@ impl SharedWords {
     pub fn new(len: usize) -> io::Result<Self> {
         let (len, access) = (len.max(1), ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: the system chooses the address, so no memory in use is affected.
-        let start = unsafe { rustix::mm::mmap_anonymous(std::ptr::null_mut(), len * 8, access, MapFlags::SHARED)? };
+        let start =
+            unsafe { rustix::mm::mmap_anonymous(std::ptr::null_mut(), len * 8, access, MapFlags::SHARED)? };
         Ok(Self { start: NonNull::new(start.cast()).ok_or(io::ErrorKind::OutOfMemory)?, len })
     }
 }
@@ -152,8 +153,18 @@ mod linux {
     pub(crate) fn is_remote(file: &File) -> bool {
         // NFS, SMB, CIFS, SMB2, Lustre, GPFS, Ceph, BeeGFS, WekaFS, PanFS, 9P and FUSE.
         const REMOTE: [u32; 12] = [
-            0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x0bd0_0bd0, 0x4750_4653, 0x00c3_6400, 0x1983_0326,
-            0x1803_1977, 0xaad7_aaea, 0x0102_1997, 0x6573_5546,
+            0x6969,
+            0x517b,
+            0xff53_4d42,
+            0xfe53_4d42,
+            0x0bd0_0bd0,
+            0x4750_4653,
+            0x00c3_6400,
+            0x1983_0326,
+            0x1803_1977,
+            0xaad7_aaea,
+            0x0102_1997,
+            0x6573_5546,
         ];
         rustix::fs::fstatfs(file).is_ok_and(|system| REMOTE.contains(&(system.f_type as u32)))
     }
@@ -174,7 +185,12 @@ mod linux {
     pub(crate) fn start_writeback(file: &File, range: Range<usize>) {
         // SAFETY: the call takes no pointers.
         unsafe {
-            libc::sync_file_range(file.as_raw_fd(), range.start as _, range.len() as _, libc::SYNC_FILE_RANGE_WRITE)
+            libc::sync_file_range(
+                file.as_raw_fd(),
+                range.start as _,
+                range.len() as _,
+                libc::SYNC_FILE_RANGE_WRITE,
+            )
         };
     }
 }

@@ -100,9 +100,17 @@ impl Column {
         }
         let before = self.open.as_ref().map_or(0, |open| open.shape[0]);
         let still = role.is_picture() && !role.is_sequence(*ndim);
-        require!(!still || piece.first_row == before, "field {name:?}: the next band must start at row {before}");
+        require!(
+            !still || piece.first_row == before,
+            "field {name:?}: the next band must start at row {before}"
+        );
 
-        let open = self.open.get_or_insert_with(|| Open { shape, len: 0, sums: Vec::new(), values: Some(Builder::default()) });
+        let open = self.open.get_or_insert_with(|| Open {
+            shape,
+            len: 0,
+            sums: Vec::new(),
+            values: Some(Builder::default()),
+        });
         if let Some(first) = open.shape.first_mut() {
             *first = before + shape[0];
         }
@@ -151,7 +159,8 @@ impl Column {
     }
 
     fn index_row(&mut self, spool: &mut Spool, sample: usize, row: Option<&Row>) -> Result<()> {
-        let like_the_rest = |row: &Row| sample == 0 || row.shape.iter().map(|&dim| Some(dim)).eq(self.dims.iter().copied());
+        let like_the_rest =
+            |row: &Row| sample == 0 || row.shape.iter().map(|&dim| Some(dim)).eq(self.dims.iter().copied());
         if self.index.is_none() && row.is_some_and(like_the_rest) {
             return Ok(());
         }
@@ -174,7 +183,8 @@ impl Column {
         if let (Some(values), Some(builder)) = (&mut self.values, builder) {
             builder.totals().for_each(|(value, total)| *values.entry(value).or_default() += total as u64);
         }
-        self.values.take_if(|values| values.len() > MAX_LISTED_VALUES || (open.is_some() && builder.is_none()));
+        self.values
+            .take_if(|values| values.len() > MAX_LISTED_VALUES || (open.is_some() && builder.is_none()));
         let (bytes, mut place) = (builder.map(Builder::to_bytes).unwrap_or_default(), Vec::new());
         push_words(&mut place, [self.value_data.len(), bytes.len()]);
         self.value_table.append(spool, &place)?;
@@ -195,7 +205,10 @@ impl Column {
         FieldAttributes {
             names: self.names.clone(),
             ignore: self.spec.ignore,
-            values: self.values.as_ref().map(|values| values.iter().map(|(&value, &total)| (value, total)).collect()),
+            values: self
+                .values
+                .as_ref()
+                .map(|values| values.iter().map(|(&value, &total)| (value, total)).collect()),
             stats: self.stats.clone(),
         }
     }

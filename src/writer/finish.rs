@@ -55,7 +55,9 @@ impl Output<'_> {
     fn stream(&mut self, align: usize, stream: Stream, new_ids: Option<&[usize]>) -> Result<Region> {
         let copy = |output: &mut Self, bytes: &mut [u8]| {
             if let Some(new_ids) = new_ids {
-                bytes.chunks_exact_mut(8).for_each(|id| id.copy_from_slice(&new_ids[word(id, 0)].to_le_bytes()));
+                bytes
+                    .chunks_exact_mut(8)
+                    .for_each(|id| id.copy_from_slice(&new_ids[word(id, 0)].to_le_bytes()));
             }
             output.append(bytes)
         };
@@ -106,7 +108,8 @@ impl Output<'_> {
             let row = entry.row::<String>(sample, |range| Ok(&map[range]));
             row.ok().flatten().map(|row| &map[row.bytes])
         };
-        let split = |sample| named(SPLIT).and_then(|splits| Some(splits.dtype.read_i64(value(splits, sample)?)));
+        let split =
+            |sample| named(SPLIT).and_then(|splits| Some(splits.dtype.read_i64(value(splits, sample)?)));
         let mut order: Vec<usize> = (0..head.samples).collect();
         order.sort_by_key(|&sample| value(keys, sample));
         for same in order.chunk_by(|&a, &b| value(keys, a) == value(keys, b)).filter(|same| same.len() > 1) {
@@ -154,7 +157,9 @@ impl Writer {
                 true if column.len == 0 => 0..0,
                 true if in_place => start..start + column.len,
                 true => output.region(PAGE, |output| {
-                    output.drain(Some(store), take(&mut streamed).into_parts(), |output, bytes| output.append(bytes))
+                    output.drain(Some(store), take(&mut streamed).into_parts(), |output, bytes| {
+                        output.append(bytes)
+                    })
                 })?,
                 false => output.stream(PAGE, take(&mut column.data), column.sort_names().as_deref())?,
             };
@@ -175,7 +180,8 @@ impl Writer {
         // Readers refuse JSON that nests too deeply, and a store must never be written that cannot be read.
         serde_json::from_slice::<Attributes>(&json)
             .map_err(|error| Error::Invalid(format!("the attributes cannot be stored: {error}")))?;
-        head.key_order = output.key_order(&head, attributes.fields.get(SPLIT).map_or(&[], |split| &split.names))?;
+        head.key_order =
+            output.key_order(&head, attributes.fields.get(SPLIT).map_or(&[], |split| &split.names))?;
         head.attributes = output.region(8, |output| output.append(&json))?;
         output.end_page()?;
         head.body = start..output.body.end();

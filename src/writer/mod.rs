@@ -101,10 +101,11 @@ impl Writer {
         let mut workspace = Workspace::open(disk, path, options.overwrite)?;
         let (store, spool) = (workspace.file(workspace::STORE)?, workspace.file(workspace::SPOOL)?);
         let lens = (store.len()?, spool.len()?);
-        let resumed = workspace.load_journal::<Journal<State>>().filter(|(version, token, spool_len, state)| {
-            let intact = lens.0 >= state.body.written && lens.1 >= *spool_len;
-            version == env!("CARGO_PKG_VERSION") && token.is_some() && *token == options.resume && intact
-        });
+        let resumed =
+            workspace.load_journal::<Journal<State>>().filter(|(version, token, spool_len, state)| {
+                let intact = lens.0 >= state.body.written && lens.1 >= *spool_len;
+                version == env!("CARGO_PKG_VERSION") && token.is_some() && *token == options.resume && intact
+            });
         workspace.keep = resumed.is_some();
         if resumed.is_none() {
             workspace.forget_journal()?;
@@ -112,7 +113,15 @@ impl Writer {
         let (_, _, len, state) = resumed.unwrap_or_default();
         store.set_len(state.body.written)?;
         spool.set_len(len)?;
-        Ok(Self { options, state, store, spool: Spool { file: spool, len }, split: None, broken: false, workspace })
+        Ok(Self {
+            options,
+            state,
+            store,
+            spool: Spool { file: spool, len },
+            split: None,
+            broken: false,
+            workspace,
+        })
     }
 
     /// Fails as [`Writer::create`] would because of what is at `path`, without touching the disk.
@@ -156,11 +165,18 @@ impl Writer {
     pub fn add_field(&mut self, spec: FieldSpec) -> Result<usize> {
         spec.check()?;
         if let Some(number) = self.position(&spec.name) {
-            require!(self.state.columns[number].spec == spec, "there is already a field named {:?}", spec.name);
+            require!(
+                self.state.columns[number].spec == spec,
+                "there is already a field named {:?}",
+                spec.name
+            );
             return Ok(number);
         }
         require!(self.state.columns.len() < MAX_FIELDS, "a store can have at most {MAX_FIELDS} fields");
-        require!(spec.name != KEY || self.is_empty(), "the first sample had no key, so no sample can have one");
+        require!(
+            spec.name != KEY || self.is_empty(),
+            "the first sample had no key, so no sample can have one"
+        );
         self.guarded(|writer| {
             let mut column = Column::new(spec);
             (0..writer.len()).try_for_each(|sample| column.end_sample(&mut writer.spool, sample, ""))?;
@@ -174,12 +190,19 @@ impl Writer {
     }
 
     fn column(&mut self, field: usize) -> Result<&mut Column> {
-        self.state.columns.get_mut(field).ok_or_else(|| Error::NotFound(format!("there is no field number {field}")))
+        self.state
+            .columns
+            .get_mut(field)
+            .ok_or_else(|| Error::NotFound(format!("there is no field number {field}")))
     }
 
     /// Runs steps that write, and refuses all later ones if they fail.
     fn guarded<T>(&mut self, steps: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        require!(!self.broken, "{} cannot be completed after a failed write", self.workspace.target.display());
+        require!(
+            !self.broken,
+            "{} cannot be completed after a failed write",
+            self.workspace.target.display()
+        );
         let result = steps(self);
         self.broken = result.is_err();
         result
@@ -191,7 +214,8 @@ impl Writer {
     pub fn append(&mut self, field: usize, piece: &Piece<'_>) -> Result<()> {
         let column = self.column(field)?;
         column.accept(piece)?;
-        let sizeable = column.spec.role.is_picture() || (column.spec.role == Role::Tensor && column.spec.ndim > 0);
+        let sizeable =
+            column.spec.role.is_picture() || (column.spec.role == Role::Tensor && column.spec.ndim > 0);
         let untouched = column.data.len() == 0;
         if column.spec.name == SPLIT {
             self.split = Some(column.spec.dtype.read_i64(&piece.bytes) as usize);
@@ -209,7 +233,13 @@ impl Writer {
     /// Encodes an array on this thread and appends it.
     pub fn append_array(&mut self, field: usize, array: &Array) -> Result<()> {
         let spec = &self.column(field)?.spec;
-        require!(array.dtype() == spec.dtype, "field {:?} holds {}, not {}", spec.name, spec.dtype, array.dtype());
+        require!(
+            array.dtype() == spec.dtype,
+            "field {:?} holds {}, not {}",
+            spec.name,
+            spec.dtype,
+            array.dtype()
+        );
         let piece = spec.encode_bytes(&array.shape(), array.bytes(), 0)?;
         self.append(field, &piece)
     }
@@ -221,11 +251,17 @@ impl Writer {
             Role::Text => column.spec.encode_bytes(&[text.len()], text.as_bytes(), 0)?,
             Role::Category => {
                 let (id, dtype) = (column.id_of(text)? as i64, column.spec.dtype);
-                require!(dtype.holds(id), "category {:?} has more names than {dtype} can count", column.spec.name);
+                require!(
+                    dtype.holds(id),
+                    "category {:?} has more names than {dtype} can count",
+                    column.spec.name
+                );
                 let bytes = with_element!(dtype, T => bytemuck::bytes_of(&T::from_i64(id)).to_vec());
                 column.spec.encode(Array::new(dtype, &[], bytes)?)?
             }
-            role => return Err(Error::Invalid(format!("field {:?} is a {role}, not text", column.spec.name))),
+            role => {
+                return Err(Error::Invalid(format!("field {:?} is a {role}, not text", column.spec.name)));
+            }
         };
         self.append(field, &piece)
     }
@@ -237,7 +273,10 @@ impl Writer {
         let split = self.split.take().zip(self.position(SPLIT));
         let split = split.map(|(id, field)| self.state.columns[field].names[id].clone()).unwrap_or_default();
         self.guarded(|Self { state, spool, .. }| {
-            state.columns.iter_mut().try_for_each(|column| column.end_sample(spool, state.samples, &split))?;
+            state
+                .columns
+                .iter_mut()
+                .try_for_each(|column| column.end_sample(spool, state.samples, &split))?;
             state.samples += 1;
             Ok(())
         })
@@ -278,7 +317,8 @@ impl Writer {
             }
             store.sync()?;
             spool.file.sync()?;
-            let journal: Journal<&State> = (env!("CARGO_PKG_VERSION").into(), options.resume.clone(), spool.len, state);
+            let journal: Journal<&State> =
+                (env!("CARGO_PKG_VERSION").into(), options.resume.clone(), spool.len, state);
             workspace.save_journal(&journal)?;
             workspace.keep = true;
             Ok(())
@@ -286,7 +326,10 @@ impl Writer {
     }
 
     fn require_no_open_sample(&self) -> Result<()> {
-        require!(!self.state.columns.iter().any(Column::is_open), "a sample is still open; end it or roll it back");
+        require!(
+            !self.state.columns.iter().any(Column::is_open),
+            "a sample is still open; end it or roll it back"
+        );
         Ok(())
     }
 

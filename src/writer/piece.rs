@@ -80,7 +80,10 @@ impl FieldSpec {
 
     pub(super) fn check(&self) -> Result<()> {
         let Self { name, dtype, role, .. } = self;
-        require!((1..=MAX_NAME_LEN).contains(&name.len()), "a field's name must have 1 to {MAX_NAME_LEN} bytes");
+        require!(
+            (1..=MAX_NAME_LEN).contains(&name.len()),
+            "a field's name must have 1 to {MAX_NAME_LEN} bytes"
+        );
         role.check(name, *dtype, self.ndim).map_err(Error::Invalid)?;
         require!(
             self.layout == Layout::Plain || (self.layout == Layout::TILED && role.is_picture()),
@@ -89,9 +92,15 @@ impl FieldSpec {
         );
         if let Some(ignore) = self.ignore {
             require!(*role == Role::Mask, "field {name:?} is a {role}; only masks have an ignore value");
-            require!(dtype.holds(ignore), "mask {name:?} is {dtype}, which cannot hold the ignore value {ignore}");
+            require!(
+                dtype.holds(ignore),
+                "mask {name:?} is {dtype}, which cannot hold the ignore value {ignore}"
+            );
         }
-        require!(!self.learns_names() || *dtype == DType::I64, "category {name:?} needs names, or the dtype i64");
+        require!(
+            !self.learns_names() || *dtype == DType::I64,
+            "category {name:?} needs names, or the dtype i64"
+        );
         Ok(())
     }
 
@@ -112,7 +121,13 @@ impl FieldSpec {
 
     /// Encodes the rows of a still picture from `first_row` on, which must be a multiple of [`Layout::EDGE`].
     pub fn encode_band(&self, band: Array, first_row: usize) -> Result<Piece<'static>> {
-        require!(band.dtype() == self.dtype, "field {:?} holds {}, not {}", self.name, self.dtype, band.dtype());
+        require!(
+            band.dtype() == self.dtype,
+            "field {:?} holds {}, not {}",
+            self.name,
+            self.dtype,
+            band.dtype()
+        );
         self.piece(band.shape(), band.into_bytes().into(), first_row)
     }
 
@@ -126,7 +141,11 @@ impl FieldSpec {
     fn piece<'a>(&self, shape: Shape, mut bytes: Cow<'a, [u8]>, first_row: usize) -> Result<Piece<'a>> {
         let Self { name, dtype, role, layout, .. } = self;
         role.check(name, *dtype, shape.len()).map_err(Error::Invalid)?;
-        require!(shape.len() == self.ndim, "field {name:?} has {} dimensions, but this sample is {shape}", self.ndim);
+        require!(
+            shape.len() == self.ndim,
+            "field {name:?} has {} dimensions, but this sample is {shape}",
+            self.ndim
+        );
         let still = role.is_picture() && !role.is_sequence(self.ndim);
         require!(
             first_row == 0 || (still && first_row.is_multiple_of(Layout::EDGE)),

@@ -130,7 +130,8 @@ impl Body {
     }
 
     fn write_pages(&mut self, file: &DiskFile, spool: &mut Spool, pages: &[u8]) -> Result<()> {
-        let checksums: Vec<u8> = pages.chunks(PAGE).flat_map(|page| crc32fast::hash(page).to_le_bytes()).collect();
+        let checksums: Vec<u8> =
+            pages.chunks(PAGE).flat_map(|page| crc32fast::hash(page).to_le_bytes()).collect();
         self.checksums.append(spool, &checksums)?;
         file.write(self.written, pages)?;
         self.written += pages.len();

@@ -50,7 +50,9 @@ pub(super) fn folder_of(target: &Path) -> Result<(PathBuf, PathBuf)> {
 
 pub(super) fn check_target(target: &Path, overwrite: bool) -> Result<()> {
     match target.metadata() {
-        Ok(found) if !found.is_file() => Err(Error::input(target, "is not a file, so a store cannot take its place")),
+        Ok(found) if !found.is_file() => {
+            Err(Error::input(target, "is not a file, so a store cannot take its place"))
+        }
         Ok(_) if !overwrite => Err(Error::Exists { path: target.to_owned() }),
         _ => Ok(()),
     }
@@ -95,7 +97,9 @@ impl Workspace {
     pub fn forget_journal(&self) -> Result<()> {
         match self.disk.remove(&self.folder.join(JOURNAL)) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed.and_then(|()| self.disk.sync_folder(&self.folder)).map_err(Error::io(&self.folder)),
+            removed => {
+                removed.and_then(|()| self.disk.sync_folder(&self.folder)).map_err(Error::io(&self.folder))
+            }
         }
     }
 
