@@ -1,0 +1,161 @@
+//! Collects the cells of all tables into named, typed columns.
+
+use std::collections::{HashMap, HashSet};
+
+use super::Request;
+use super::column::{Column, Hints, spoiler};
+use super::layout::Table;
+use super::lookup::Lookup;
+use super::pair::{Pair, Stack};
+use crate::{Error, Result};
+
+/// Tells a column from the others of its table, and finds it in other tables: its name in lower case, and
+/// how many columns before it have that name.
+type Identity = (String, usize);
+
+/// The name and identity of each column of a table.
+pub(super) fn identities(table: &Table) -> Vec<(String, Identity)> {
+    let width = table.header.as_ref().map_or(0, Vec::len).max(table.grid.width);
+    let mut seen = HashMap::new();
+    let identify = |column| {
+        let name = match table.name(column) {
+            "" if table.header.is_none()
+                && table.on != Some(column)
+                && width == 1 + usize::from(table.on.is_some()) =>
+            {
+                "label".into()
+            }
+            "" => format!("column_{}", column + 1),
+            name => name.to_owned(),
+        };
+        let before = *seen.entry(name.to_lowercase()).and_modify(|count| *count += 1).or_insert(0);
+        let identity = (name.to_lowercase(), before);
+        (name, identity)
+    };
+    (0..width).map(identify).collect()
+}
+
+/// One column of the store, and where the tables have it.
+struct Gathered {
+    name: String,
+    /// Its number in the first table that has it, if that gives it no name.
+    unnamed: Option<usize>,
+    /// By stack, then by table.
+    places: Vec<Vec<Option<usize>>>,
+    hints: Hints,
+    /// It is the naming column wherever it stands.
+    names_samples: bool,
+}
+
+pub(super) fn columns(
+    stacks: &[Stack],
+    lookup: &Lookup,
+    request: &Request,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Column>> {
+    let gathered = gather(stacks);
+    let mut taken: HashSet<_> = request.taken.iter().cloned().chain(["key".into(), "split".into()]).collect();
+    let headers: HashSet<_> = gathered.iter().map(|column| column.name.clone()).collect();
+    let mut columns = Vec::new();
+    for Gathered { name, unnamed, places, mut hints, names_samples } in gathered {
+        let cells = cells_of(stacks, &places, &name)?;
+        // A batch reports its own draw under names that start with an underscore.
+        let clashes = taken.contains(&name) || name.starts_with('_');
+        let repeats_keys =
+            || lookup.samples().iter().zip(&cells).all(|(s, cell)| cell.is_none_or(|cell| cell == s.key));
+        let is_redundant = names_samples && unnamed.is_some() || clashes && repeats_keys();
+        if is_redundant || unnamed.is_some() && cells.iter().all(Option::is_none) {
+            continue;
+        }
+        let base = if name.starts_with('_') { format!("column{name}") } else { name.clone() };
+        let is_free = |candidate: &String| !taken.contains(candidate) && !headers.contains(candidate);
+        let mut choices = [base.clone()].into_iter().chain((2..).map(|number| format!("{base}_{number}")));
+        let stored =
+            if clashes { choices.find(is_free).expect("the choices are endless") } else { base.clone() };
+        match unnamed {
+            Some(number) => {
+                notes.push(format!("table column {number} has no name, and is stored as {stored:?}"))
+            }
+            None if clashes => {
+                notes.push(format!("table column {name:?} is stored as {stored:?}, since its name is in use"))
+            }
+            None => {}
+        }
+        let is_asked = |asked: &String| {
+            *asked == stored || asked.eq_ignore_ascii_case(&name) && !headers.contains(asked)
+        };
+        hints.category = request.categories.iter().any(is_asked);
+        hints.category_if_text = name.eq_ignore_ascii_case("label");
+        let column = Column::typed(&stored, &cells, hints);
+        let is_surprise = column.is_textual() && !hints.category && !hints.only_strings && !names_samples;
+        if let Some(sample) = is_surprise.then(|| spoiler(&cells)).flatten() {
+            let holder = stacks.iter().zip(&places).find_map(|(stack, places)| {
+                Some(stack.place(stack.pairs[sample].filter(|pair| places[pair.table as usize].is_some())?))
+            });
+            notes.push(format!(
+                "table column {stored:?} is stored as text, since {:?} ({}) is not a plain number such as -1234.5",
+                cells[sample].unwrap_or(""),
+                holder.unwrap_or_default(),
+            ));
+        }
+        columns.push(column);
+        taken.insert(stored);
+    }
+    Ok(columns)
+}
+
+fn gather(stacks: &[Stack]) -> Vec<Gathered> {
+    let mut gathered = Vec::new();
+    let mut positions = HashMap::new();
+    for (s, stack) in stacks.iter().enumerate() {
+        for (t, table) in stack.tables.iter().enumerate() {
+            for (c, (name, identity)) in identities(table).into_iter().enumerate() {
+                if stack.split_columns[t] == Some(c) {
+                    continue;
+                }
+                let position = *positions.entry(identity).or_insert_with(|| {
+                    gathered.push(Gathered {
+                        name,
+                        unnamed: table.name(c).is_empty().then_some(c + 1),
+                        places: stacks.iter().map(|stack| vec![None; stack.tables.len()]).collect(),
+                        hints: Hints { only_strings: true, ..Hints::default() },
+                        names_samples: true,
+                    });
+                    gathered.len() - 1
+                });
+                let column = &mut gathered[position];
+                column.places[s][t] = Some(c);
+                column.names_samples &= table.on == Some(c);
+                column.hints.only_strings &=
+                    table.grid.declared.as_ref().is_some_and(|all| all[c].only_strings);
+                column.hints.decimal_comma |= table.grid.decimal_comma;
+            }
+        }
+    }
+    gathered
+}
+
+/// Each sample's cell of one column. Stacks that share the column must agree, unless it names the samples.
+fn cells_of<'s>(
+    stacks: &'s [Stack],
+    places: &[Vec<Option<usize>>],
+    name: &str,
+) -> Result<Vec<Option<&'s str>>> {
+    let cell_of = |sample: usize| {
+        let mut given = stacks.iter().zip(places).filter_map(|(stack, places)| {
+            let pair: Pair = stack.pairs[sample]?;
+            let (table, column) = (&stack.tables[pair.table as usize], places[pair.table as usize]?);
+            Some((table.grid.get(pair.row as usize, column)?, table.on == Some(column), stack, pair))
+        });
+        let Some((cell, is_name, stack, pair)) = given.next() else { return Ok(None) };
+        match given.find(|other| other.0 != cell && !(is_name && other.1)) {
+            None => Ok(Some(cell)),
+            Some((other, _, other_stack, other_pair)) => Err(Error::Invalid(format!(
+                "column {name:?} of one sample is {cell:?} in {}, but {other:?} in {}; rename one of the columns",
+                stack.place(pair),
+                other_stack.place(other_pair)
+            ))),
+        }
+    };
+    (0..stacks[0].pairs.len()).map(cell_of).collect()
+}

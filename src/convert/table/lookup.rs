@@ -1,0 +1,279 @@
+//! Finds the sample that a cell names: by key or file name, with or without folders and extension.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::sync::OnceLock;
+
+use rayon::prelude::*;
+
+use super::split;
+use crate::convert::decode::file_kind;
+
+/// The names that a sample goes by.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SampleName<'a> {
+    pub key: &'a str,
+    /// The split that its folders give it.
+    pub split: Option<&'a str>,
+    /// Its file, or the folder of its frames.
+    pub file: Option<&'a Path>,
+}
+
+impl SampleName<'_> {
+    /// The key, after the split if there is one.
+    pub fn label(&self) -> String {
+        self.split.map_or_else(|| self.key.to_owned(), |split| format!("{split}/{}", self.key))
+    }
+}
+
+/// How well a name fits a sample. Of two names that lead to one sample, the greater fit is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Fit {
+    /// False if letter case or leading zeros differ.
+    pub exact: bool,
+    /// How many path parts agree, counted from the last; the maximum if all of the name's do.
+    parts: u16,
+    /// False if the name has an extension that the sample's file has not.
+    extension: bool,
+}
+
+/// What a name leads to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Found {
+    Nothing,
+    One(usize, Fit),
+    /// Two of the samples that fit equally well.
+    Several(usize, usize),
+}
+
+/// A key, or a file's path without its extension.
+struct Entry<'a> {
+    /// Of the last part of `name`, folded.
+    hash: u64,
+    split: u32,
+    sample: u32,
+    name: &'a str,
+}
+
+struct Index<'a> {
+    /// Sorted by hash, split, and path parts from the last, so that each part of a name narrows a range.
+    entries: Vec<Entry<'a>>,
+    /// Every folder above a sample, with its distance from the sample.
+    folders: HashSet<(usize, &'a str)>,
+}
+
+/// The samples of a build, searchable by name. The index is made on first use.
+pub(crate) struct Lookup<'a> {
+    samples: &'a [SampleName<'a>],
+    /// The distinct splits, in order of appearance.
+    splits: Vec<&'a str>,
+    split_of: Vec<u32>,
+    index: OnceLock<Index<'a>>,
+}
+
+const NO_SPLIT: u32 = u32::MAX;
+
+impl<'a> Lookup<'a> {
+    pub fn new(samples: &'a [SampleName<'a>]) -> Self {
+        let (mut splits, mut numbers) = (Vec::new(), HashMap::new());
+        let mut number = |name| {
+            *numbers.entry(name).or_insert_with(|| {
+                splits.push(name);
+                splits.len() as u32 - 1
+            })
+        };
+        let split_of = samples.iter().map(|sample| sample.split.map_or(NO_SPLIT, &mut number)).collect();
+        Self { samples, splits, split_of, index: OnceLock::new() }
+    }
+
+    pub fn samples(&self) -> &'a [SampleName<'a>] {
+        self.samples
+    }
+
+    /// The splits that folders give the samples. Other methods know them by position.
+    pub fn splits(&self) -> &[&'a str] {
+        &self.splits
+    }
+
+    /// The split that a sample's folders give it.
+    pub fn split_of(&self, sample: usize) -> Option<usize> {
+        Some(self.split_of[sample]).filter(|&split| split != NO_SPLIT).map(|split| split as usize)
+    }
+
+    /// The split that `name` stands for, such as `val2017` for `Validation`.
+    pub fn split_called(&self, name: &str) -> Option<usize> {
+        split::position(&self.splits, name)
+    }
+
+    /// The split that a file is named for, spelled as the folders spell it if they have it.
+    pub fn split_in_name(&self, stem: &str) -> Option<&'a str> {
+        let word = split::word_in(stem);
+        let known = self.split_called(stem).or_else(|| self.split_called(word?));
+        known.map(|split| self.splits[split]).or(word)
+    }
+
+    /// Makes the index now. Call it before [`Self::find`] is used from rayon's threads.
+    pub fn prepare(&self) {
+        self.index();
+    }
+
+    /// The sample that `name` stands for, among those of `split` or among all.
+    pub fn find(&self, name: &str, split: Option<usize>) -> Found {
+        // A sequence is often given as `video/*.png`.
+        let name = match name.rsplit_once(SLASHES) {
+            Some((folder, last)) if last.contains('*') => folder,
+            _ => name,
+        };
+        match (self.find_path(name, split), split_extension(name)) {
+            (Found::Nothing, Some((stem, extension))) => match self.find_path(stem, split) {
+                Found::One(sample, fit) => {
+                    let own = self.samples[sample].file.and_then(Path::extension);
+                    let extension = own.is_some_and(|own| own.eq_ignore_ascii_case(extension));
+                    Found::One(sample, Fit { extension, ..fit })
+                }
+                other => other,
+            },
+            (found, _) => found,
+        }
+    }
+
+    fn find_path(&self, name: &str, split: Option<usize>) -> Found {
+        let hash = hash_of(name);
+        let mut rest = equal_range(&self.index().entries, |entry| entry.hash, hash);
+        if let Some(split) = split {
+            return self.find_among(equal_range(rest, |entry| entry.split, split as u32), name);
+        }
+        let mut best = (None, Found::Nothing);
+        while let Some(first) = rest.first() {
+            let (entries, later) = rest.split_at(rest.partition_point(|entry| entry.split == first.split));
+            rest = later;
+            let Some((fit, found)) = self.narrow(entries, name) else { continue };
+            if Some(fit) > best.0 {
+                best = (Some(fit), found);
+            } else if let (true, Found::One(one, _), Found::One(other, _) | Found::Several(other, _)) =
+                (Some(fit) == best.0, best.1, found)
+            {
+                best.1 = Found::Several(one, other);
+            }
+        }
+        best.1
+    }
+
+    fn find_among(&self, entries: &[Entry<'a>], name: &str) -> Found {
+        self.narrow(entries, name).map_or(Found::Nothing, |(_, found)| found)
+    }
+
+    /// Narrows entries of one hash and split to those that share the most path parts with `name`.
+    fn narrow(&self, mut entries: &[Entry<'a>], name: &str) -> Option<(Fit, Found)> {
+        let (last, similar) = (parts(name).next()?, parts(entries.first()?.name).next()?);
+        let same = equal_range(entries, |entry| parts(entry.name).next(), Some(last));
+        let exact = !same.is_empty();
+        if exact {
+            entries = same;
+        } else if fold(similar) != fold(last) {
+            return None;
+        } else if parts(entries.last()?.name).next() != Some(similar) {
+            // Samples that differ only in case or zeros must be named exactly.
+            return None;
+        }
+        let (mut depth, mut whole) = (1, true);
+        for part in parts(name).skip(1) {
+            let deeper = equal_range(entries, |entry| parts(entry.name).nth(depth), Some(part));
+            if deeper.is_empty() {
+                // `old_root/1.jpg` may be `cat/1.jpg`, but `dog/1.jpg` is not when there are dogs.
+                if self.index().folders.contains(&(depth, part)) {
+                    return None;
+                }
+                whole = false;
+                break;
+            }
+            (entries, depth) = (deeper, depth + 1);
+        }
+        let complete = equal_range(entries, |entry| parts(entry.name).nth(depth), None);
+        if whole && !complete.is_empty() {
+            entries = complete;
+        }
+        let fit = Fit { exact, parts: if whole { u16::MAX } else { depth as u16 }, extension: true };
+        let sample = entries[0].sample;
+        Some(match entries.iter().find(|entry| entry.sample != sample) {
+            None => (fit, Found::One(sample as usize, fit)),
+            Some(other) => (fit, Found::Several(sample as usize, other.sample as usize)),
+        })
+    }
+
+    fn index(&self) -> &Index<'a> {
+        self.index.get_or_init(|| {
+            let mut entries = Vec::with_capacity(2 * self.samples.len());
+            let (mut folders, mut last_folder) = (HashSet::new(), None);
+            for (number, (sample, &split)) in self.samples.iter().zip(&self.split_of).enumerate() {
+                let stem = sample.file.and_then(without_extension);
+                let entry = |name| Entry { hash: hash_of(name), split, sample: number as u32, name };
+                entries.extend([Some(sample.key), stem].into_iter().flatten().map(entry));
+                let folder = stem.unwrap_or(sample.key).rsplit_once(SLASHES).map(|(folder, _)| folder);
+                if folder != last_folder {
+                    folders.extend((1..).zip(parts(folder.unwrap_or(""))));
+                    last_folder = folder;
+                }
+            }
+            entries.par_sort_unstable_by(|a, b| {
+                let by_name = || parts(a.name).cmp(parts(b.name)).then(a.sample.cmp(&b.sample));
+                (a.hash, a.split).cmp(&(b.hash, b.split)).then_with(by_name)
+            });
+            Index { entries, folders }
+        })
+    }
+}
+
+const SLASHES: [char; 2] = ['/', '\\'];
+
+/// The parts of a path, last first.
+fn parts(path: &str) -> impl Iterator<Item = &str> {
+    path.rsplit(SLASHES).filter(|part| !matches!(*part, "" | "."))
+}
+
+/// A name without what spreadsheets and other file systems change: letter case, and the zeros of a number.
+fn fold(name: &str) -> Cow<'_, str> {
+    let number = name.strip_suffix(".0").unwrap_or(name);
+    if number.bytes().all(|byte| byte.is_ascii_digit()) {
+        number.trim_start_matches('0').into()
+    } else if name.bytes().any(|byte| byte.is_ascii_uppercase() || !byte.is_ascii()) {
+        name.to_lowercase().into()
+    } else {
+        name.into()
+    }
+}
+
+fn hash_of(path: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    parts(path).next().map(fold).hash(&mut hasher);
+    hasher.finish()
+}
+
+/// Splits off what looks like an extension. The `5` of `take 1.5` does not.
+pub(super) fn split_extension(name: &str) -> Option<(&str, &str)> {
+    name.rsplit_once('.').filter(|(_, extension)| {
+        let bytes = || extension.bytes();
+        extension.len() <= 5
+            && bytes().all(|byte| byte.is_ascii_alphanumeric())
+            && bytes().any(|byte| byte.is_ascii_alphabetic())
+    })
+}
+
+fn without_extension(file: &Path) -> Option<&str> {
+    let path = file.to_str()?;
+    Some(file_kind(file).and_then(|_| split_extension(path)).map_or(path, |(stem, _)| stem))
+}
+
+/// The entries whose key is `wanted`, of a slice sorted by that key.
+fn equal_range<'s, 'a, K: Ord>(
+    entries: &'s [Entry<'a>],
+    key: impl Fn(&Entry<'a>) -> K,
+    wanted: K,
+) -> &'s [Entry<'a>] {
+    let rest = &entries[entries.partition_point(|entry| key(entry) < wanted)..];
+    // Most ranges are short, and a search near the start stays in the cache.
+    let near = rest.get(..8).filter(|near| key(&near[7]) != wanted).unwrap_or(rest);
+    &near[..near.partition_point(|entry| key(entry) == wanted)]
+}

@@ -1,0 +1,193 @@
+//! Joins the rows of CSV files, lists, JSON Lines and workbooks to samples.
+//!
+//! `source` reads a file into a `grid` of text, `layout` finds its header and the column that names the
+//! samples, `pair` gives each sample its row, and `gather` makes typed columns of the cells.
+
+mod column;
+mod delimited;
+mod gather;
+mod grid;
+mod json;
+mod layout;
+mod lookup;
+mod pair;
+mod source;
+mod split;
+mod workbook;
+
+use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
+use std::path::PathBuf;
+
+pub(crate) use column::{Cell, Column, Kind};
+use layout::Table;
+pub(crate) use lookup::{Fit, Found, Lookup, SampleName};
+use pair::Stack;
+pub(crate) use source::text_of;
+
+use crate::{Error, Result};
+
+/// The tables of a build, and what the user said about them.
+pub(crate) struct Request<'a> {
+    pub tables: &'a [PathBuf],
+    /// The column that names the samples, by name or by number from 1.
+    pub on: Option<&'a str>,
+    /// Columns to store as ids. Names that no table has are passed over.
+    pub categories: &'a [String],
+    /// The names of the fields and captures, which columns must not take.
+    pub taken: &'a [String],
+}
+
+/// What tables add to the samples.
+#[derive(Default)]
+pub(crate) struct Joined {
+    pub columns: Vec<Column>,
+    /// The split of every sample, if tables give any sample one.
+    pub split: Option<Column>,
+    /// The samples without a row, though others of their split have one.
+    pub unpaired: Vec<usize>,
+    /// The error that names them, if there are any.
+    pub unpaired_error: Option<Error>,
+    /// Lines for the summary.
+    pub notes: Vec<String>,
+}
+
+/// Reads the tables and gives each sample its cells.
+pub(crate) fn join<'a>(lookup: &Lookup<'a>, request: &Request<'a>) -> Result<Joined> {
+    let mut joined = Joined::default();
+    let mut groups: Vec<(Vec<_>, Vec<Table>)> = Vec::new();
+    for path in request.tables {
+        for table in source::open(path, lookup, request.on, &mut joined.notes)? {
+            let mut columns: Vec<_> = gather::identities(&table).into_iter().map(|named| named.1).collect();
+            columns.sort();
+            match groups.iter_mut().find(|group| group.0 == columns) {
+                Some(group) => group.1.push(table),
+                None => groups.push((columns, vec![table])),
+            }
+        }
+    }
+    let stacks = groups.into_iter().map(|(_, tables)| Stack::new(tables, lookup, &mut joined.notes));
+    let stacks = stacks.collect::<Result<Vec<_>>>()?;
+    stacks.iter().try_for_each(check_row_lengths)?;
+    joined.columns = gather::columns(&stacks, lookup, request, &mut joined.notes)?;
+
+    let given = given_splits(&stacks, lookup)?;
+    let splits = final_splits(&given, lookup);
+    if given.iter().any(Option::is_some) {
+        check_keys_stay_unique(&splits, lookup)?;
+        joined.split = Some(Column::category("split", &splits));
+    }
+    for stack in &stacks {
+        let unpaired = unpaired_in(stack, &given, &splits, lookup);
+        if !unpaired.is_empty() && joined.unpaired_error.is_none() {
+            let names =
+                listed(unpaired.iter().map(|&sample| format!("{:?}", lookup.samples()[sample].label())), 10);
+            let tables = listed(stack.tables.iter().map(Table::title), 5);
+            joined.unpaired_error = Some(Error::Invalid(format!(
+                "{tables}: there is no row for {names}; add the rows, or pass --on-error skip to leave out \
+                 the samples without one"
+            )));
+        }
+        joined.unpaired.extend(unpaired);
+    }
+    joined.unpaired.sort_unstable();
+    joined.unpaired.dedup();
+    Ok(joined)
+}
+
+/// A row longer than the header has a separator inside a cell, which shifts the cells after it.
+fn check_row_lengths(stack: &Stack) -> Result<()> {
+    for pair in stack.pairs.iter().flatten() {
+        let (table, row) = (&stack.tables[pair.table as usize], pair.row as usize);
+        let (length, limit) = (table.grid.row_len(row), table.header_width);
+        if length > limit {
+            return Err(table.error(format!(
+                "line {} has {length} cells, but the header has {limit}; put quotes around cells that hold \
+                 the separator, or name every column",
+                table.grid.line(row)
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// The split that tables give each sample: a `split` cell, or the table's name where folders give none.
+fn given_splits<'s>(stacks: &'s [Stack], lookup: &Lookup) -> Result<Vec<Option<&'s str>>> {
+    let split_of = |sample: usize| {
+        let agreed = |split: &dyn Fn(&'s Stack) -> Option<&'s str>| {
+            let mut given =
+                stacks.iter().filter_map(|stack| Some((split(stack)?, stack, stack.pairs[sample]?)));
+            let Some((split, stack, pair)) = given.next() else { return Ok(None) };
+            match given.find(|other| split::position(&[split], other.0).is_none()) {
+                None => Ok(Some(split)),
+                Some((other, other_stack, other_pair)) => Err(Error::Invalid(format!(
+                    "{:?} is in split {split:?} by {}, but in {other:?} by {}",
+                    lookup.samples()[sample].key,
+                    stack.place(pair),
+                    other_stack.place(other_pair)
+                ))),
+            }
+        };
+        match agreed(&|stack| stack.split_cell(sample))? {
+            None if lookup.split_of(sample).is_none() => agreed(&|stack| stack.named_split(sample)),
+            stated => Ok(stated),
+        }
+    };
+    (0..lookup.samples().len()).map(split_of).collect()
+}
+
+/// Each sample's split. Names that differ only in letter case get one spelling, the folders' if they have it.
+fn final_splits<'s>(given: &[Option<&'s str>], lookup: &'s Lookup) -> Vec<Option<&'s str>> {
+    let mut spellings: HashMap<_, _> =
+        lookup.splits().iter().map(|&name| (name.to_lowercase(), name)).collect();
+    let mut spell = |name: &'s str| *spellings.entry(name.to_lowercase()).or_insert(name);
+    given.iter().zip(lookup.samples()).map(|(given, sample)| given.map(&mut spell).or(sample.split)).collect()
+}
+
+/// A `split` column may bring together samples of one key from different folders.
+fn check_keys_stay_unique(splits: &[Option<&str>], lookup: &Lookup) -> Result<()> {
+    if lookup.splits().len() < 2 {
+        return Ok(());
+    }
+    let mut seen = HashSet::new();
+    match lookup.samples().iter().zip(splits).find(|&(sample, split)| !seen.insert((sample.key, split))) {
+        None => Ok(()),
+        Some((sample, split)) => Err(Error::Invalid(format!(
+            "the tables put two samples with the key {:?} in split {:?}; rename one",
+            sample.key,
+            split.unwrap_or("")
+        ))),
+    }
+}
+
+/// The samples that lack a row in a stack which has rows for others of their split.
+fn unpaired_in(
+    stack: &Stack,
+    given: &[Option<&str>],
+    splits: &[Option<&str>],
+    lookup: &Lookup,
+) -> Vec<usize> {
+    let (paired, lacking): (Vec<_>, Vec<_>) =
+        (0..splits.len()).partition(|&sample| stack.pairs[sample].is_some());
+    let (mut covered, mut folders) = (HashSet::new(), HashSet::new());
+    for sample in paired {
+        covered.insert(splits[sample]);
+        folders.insert(lookup.split_of(sample));
+    }
+    let is_due = |&sample: &usize| {
+        covered.contains(&splits[sample])
+            || given[sample].is_none() && folders.contains(&lookup.split_of(sample))
+    };
+    lacking.into_iter().filter(is_due).collect()
+}
+
+/// Lists the first `most` items, each cut to a readable length, and counts the rest.
+pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(most).map(|item| format!("{:.300}", item.to_string())).collect();
+    match items.count() {
+        0 if shown.is_empty() => "nothing".into(),
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
