@@ -84,7 +84,7 @@ impl Column {
         })
     }
 
-    pub(super) fn category(name: &str, cells: &[Option<&str>]) -> Self {
+    pub(crate) fn category(name: &str, cells: &[Option<&str>]) -> Self {
         let named = || cells.iter().map(|cell| cell.filter(|cell| !cell.is_empty()));
         let mut names = BTreeSet::new();
         names.extend(named().flatten());

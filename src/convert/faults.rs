@@ -1,0 +1,174 @@
+//! Finds the samples that cannot be used, as far as names and headers tell.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use super::columns::Columns;
+use super::decode::{Count, Header, Purpose};
+use super::inputs::{Inputs, Origin};
+use super::schema::stored_shape;
+use crate::array::Shape;
+use crate::error::require;
+use crate::{Error, Result};
+
+/// Judges samples, knowing which fields each split has.
+pub(super) struct Judge<'a> {
+    inputs: &'a Inputs,
+    columns: &'a Columns,
+    /// For each split, whether any of its samples has each field of files.
+    present: BTreeMap<Option<&'a str>, Vec<bool>>,
+}
+
+impl<'a> Judge<'a> {
+    /// Fails if two fields never meet in a sample, since then a pattern is wrong rather than a file missing.
+    pub fn new(inputs: &'a Inputs, columns: &'a Columns, notes: &mut Vec<String>) -> Result<Self> {
+        let fields = &inputs.samples.fields;
+        let mut present: BTreeMap<_, Vec<bool>> = BTreeMap::new();
+        let mut meets_first = vec![false; fields.len()];
+        for sample in 0..inputs.samples.len() {
+            let split = present
+                .entry(columns.split(&inputs.samples, sample))
+                .or_insert_with(|| vec![false; fields.len()]);
+            for field in (0..fields.len()).filter(|&field| inputs.has(sample, Origin::Files(field))) {
+                split[field] = true;
+                meets_first[field] |= inputs.has(sample, Origin::Files(0));
+            }
+        }
+        for (number, field) in fields.iter().enumerate() {
+            let example = |field: &super::discover::Found| {
+                let names = [field.files[0].split(), field.files[0].key()];
+                format!("{} is the sample {:?}", field.path(0).display(), names.join("/").trim_matches('/'))
+            };
+            require!(
+                meets_first[number],
+                "no file of {} pairs with one of {}: {}, and {}. The captures must take the same text in both patterns",
+                field.name,
+                fields[0].name,
+                example(field),
+                example(&fields[0])
+            );
+            let lacking: BTreeSet<_> =
+                present.iter().filter(|split| !split.1[number]).filter_map(|split| *split.0).collect();
+            if !lacking.is_empty() {
+                notes.push(format!(
+                    "{} is absent from the split {}",
+                    field.name,
+                    Vec::from_iter(lacking).join(" and the split ")
+                ));
+            }
+        }
+        Ok(Self { inputs, columns, present })
+    }
+
+    /// Fails with the sample's first fault.
+    pub fn check(&self, sample: usize) -> Result<()> {
+        let inputs = self.inputs;
+        let expected = &self.present[&self.columns.split(&inputs.samples, sample)];
+        for (number, field) in inputs.samples.fields.iter().enumerate() {
+            if inputs.has(sample, Origin::Files(number)) {
+                self.check_files(sample, number)?;
+            } else if expected[number] {
+                let path =
+                    inputs.samples.origin(sample).map(|(field, file)| field.path(file)).unwrap_or_default();
+                let problem =
+                    format!("it is unpaired: {} has no file for it in {}", field.name, field.patterns[0]);
+                return Err(Error::input(&path, problem));
+            }
+        }
+        let mut masks = inputs
+            .origins()
+            .filter(|&origin| inputs.purpose(origin) == Purpose::Mask && inputs.has(sample, origin));
+        masks.try_for_each(|mask| self.check_mask(sample, mask))
+    }
+
+    /// A sample's files in one field must be readable, and stack if there are several.
+    fn check_files(&self, sample: usize, number: usize) -> Result<()> {
+        let inputs = self.inputs;
+        let (field, headers) = (&inputs.samples.fields[number], &inputs.headers[number]);
+        let files = inputs.samples.files(sample, number);
+        // A picture's channels can be converted, so only its size counts.
+        let size = |header: &Header| match field.purpose {
+            Purpose::Tensor => header.shape,
+            _ => Shape::new(&header.shape[..2]),
+        };
+        let stored = |header| stored_shape(&inputs.options, field.purpose, size(header));
+        for file in files.clone() {
+            let refuse = |problem: &str| Err(Error::input(&field.path(file), problem));
+            if let Some(fault) = headers.fault(file) {
+                return refuse(fault);
+            }
+            let (first, header) = (headers.get(files.start), headers.get(file));
+            if files.len() > 1 && header.count != Count::Still {
+                return refuse(
+                    "it holds several frames, so it cannot be one frame of a sequence; to make each file \
+                     a sample, pass --each image or write {name} in place of the *",
+                );
+            } else if header.shape != first.shape && stored(header) != stored(first) {
+                let resize = if field.purpose == Purpose::Tensor { "" } else { " or pass --resize HxW" };
+                return refuse(&format!(
+                    "it is {}, but the frames before it are {}; fix the file{resize}. If each file is a \
+                     sample of its own, pass --each image",
+                    size(header),
+                    size(first)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// A mask must have the size of its image, and line up with its frames.
+    fn check_mask(&self, sample: usize, mask: Origin) -> Result<()> {
+        let inputs = self.inputs;
+        let Some(image) = inputs.reference(sample, mask) else { return Ok(()) };
+        let (own, its) = (inputs.header(sample, mask), inputs.header(sample, image));
+        let kept = inputs.kept(its.count);
+        if [own, its].iter().any(|header| matches!(header.count, Count::About(_))) {
+            // Only decoding tells a video's size and length.
+            return Ok(());
+        }
+        let led = inputs.leader(sample, mask).is_some();
+        match (mask, inputs.frame_files(sample, mask), inputs.frame_files(sample, image)) {
+            (_, Some(files @ (masks, _)), Some((images, frames))) => {
+                let frames = frames.step_by(inputs.options.frame_step());
+                let mut pairs = inputs.align(sample, files, image, kept)?.into_iter().zip(frames);
+                let side = |field: usize, file| {
+                    (inputs.headers[field].get(file).shape, move || inputs.samples.fields[field].path(file))
+                };
+                return pairs.try_for_each(|(file, frame)| {
+                    file.map_or(Ok(()), |file| require_same_size(side(masks, file), side(images, frame)))
+                });
+            }
+            _ if !led => {}
+            (Origin::Polygons(field), ..) => {
+                inputs.polygons[field].1.check_frames(sample, inputs.source_frames(sample, image, kept))?;
+            }
+            (_, Some(files), None) => drop(inputs.align(sample, files, image, kept)?),
+            _ => inputs.require_equal_lengths(sample, mask, inputs.kept(own.count), image, kept)?,
+        }
+        require_same_size(
+            (own.shape, || inputs.path(sample, mask)),
+            (its.shape, || inputs.path(sample, image)),
+        )
+    }
+}
+
+/// Fails unless a mask and its image, each given as its shape and its file, are of one size.
+pub(super) fn require_same_size(
+    (mask, mask_path): (Shape, impl Fn() -> PathBuf),
+    (image, image_path): (Shape, impl Fn() -> PathBuf),
+) -> Result<()> {
+    if mask[..2] == image[..2] {
+        return Ok(());
+    }
+    let turned = if [mask[1], mask[0]] == image[..2] {
+        ". If EXIF orientation turned one, pass --exif ignore"
+    } else {
+        ""
+    };
+    let problem = format!(
+        "this mask is {mask}, but its image {} is {}; they must be of one size{turned}",
+        image_path().display(),
+        Shape::new(&image[..2])
+    );
+    Err(Error::input(&mask_path(), problem))
+}
