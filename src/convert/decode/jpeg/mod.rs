@@ -1,11 +1,22 @@
 //! JPEG files, and the JPEG streams within a TIFF.
+//!
+//! The usual kind of file takes the fast path in `baseline`. All others go to `zune-jpeg`.
 
+mod baseline;
+mod colour;
+mod huffman;
+mod idct;
+
+use std::io::Seek;
+
+use fearless_simd::Level;
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::bytestream::{ZByteReaderTrait, ZCursor};
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
+use self::baseline::Baseline;
 use super::raster::{Colour, zeroed};
 use super::{Codec, Decoded, Input, Opened, Orientation, Problem, Raster, TRUNCATED};
 use crate::DType;
@@ -56,15 +67,11 @@ impl<R: ZByteReaderTrait> Stream<R> {
         Ok(samples)
     }
 
-    fn describe(&self, file_len: u64) -> Decoded<(Raster, Orientation)> {
-        let (channels, colour) = match self.colours.num_components() {
-            4 => (4, Colour::Cmyk),
-            channels => (channels, Colour::Direct),
-        };
-        let raster =
-            Raster::new(self.height, self.width, channels, DType::U8, colour)?.fitting(file_len, DENSITY)?;
-        let (exif, xmp) = (self.decoder.exif(), self.decoder.xmp());
-        Ok((raster, Orientation::from_metadata(exif.map(Vec::as_slice), xmp.map(Vec::as_slice))))
+    fn orientation(&self) -> Orientation {
+        Orientation::from_metadata(
+            self.decoder.exif().map(Vec::as_slice),
+            self.decoder.xmp().map(Vec::as_slice),
+        )
     }
 
     fn pixels(self) -> Decoded<Vec<u8>> {
@@ -81,30 +88,35 @@ impl<R: ZByteReaderTrait> Stream<R> {
     }
 }
 
-enum Jpeg {
-    InMemory(Box<Stream<ZCursor<Vec<u8>>>>),
-    OnDisk(Input),
-    Done,
+struct Jpeg {
+    input: Option<Input>,
+    baseline: Option<Baseline>,
 }
 
 pub(super) fn open(mut input: Input) -> Decoded<Opened> {
-    let file_len = input.len();
-    let ((raster, orientation), jpeg) = if let Input::Memory(bytes) = input {
-        let stream = Stream::new(ZCursor::new(bytes.into_inner()))?;
-        (stream.describe(file_len)?, Jpeg::InMemory(Box::new(stream)))
-    } else {
-        let description = Stream::new(&mut input)?.describe(file_len)?;
-        (description, Jpeg::OnDisk(input))
+    let baseline = Baseline::read(&mut input);
+    let (height, width, channels, orientation) = match &baseline {
+        Some(baseline) => (baseline.height, baseline.width, baseline.channels(), baseline.orientation),
+        None => {
+            input.rewind()?;
+            let stream = Stream::new(&mut input)?;
+            (stream.height, stream.width, stream.colours.num_components(), stream.orientation())
+        }
     };
-    Ok(Opened { orientation, ..Opened::still(jpeg, raster) })
+    let colour = if channels == 4 { Colour::Cmyk } else { Colour::Direct };
+    let raster = Raster::new(height, width, channels, DType::U8, colour)?.fitting(input.len(), DENSITY)?;
+    Ok(Opened { orientation, ..Opened::still(Jpeg { input: Some(input), baseline }, raster) })
 }
 
 impl Codec for Jpeg {
     fn picture(&mut self) -> Decoded<Option<Vec<u8>>> {
-        match std::mem::replace(self, Self::Done) {
-            Self::InMemory(stream) => stream.pixels().map(Some),
-            Self::OnDisk(input) => Stream::new(ZCursor::new(input.into_bytes()?))?.pixels().map(Some),
-            Self::Done => Ok(None),
+        let Some(input) = self.input.take() else {
+            return Ok(None);
+        };
+        let file = input.into_bytes()?;
+        match self.baseline.as_ref().and_then(|baseline| baseline.decode(&file, Level::new())) {
+            Some(pixels) => Ok(Some(pixels)),
+            None => Stream::new(ZCursor::new(file))?.pixels().map(Some),
         }
     }
 }
