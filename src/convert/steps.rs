@@ -188,7 +188,7 @@ impl Plan {
             );
         }
         let mut end = 0;
-        Box::new(source.bands().map(move |band| {
+        Box::new(source.bands(self.pool.current_num_threads()).map(move |band| {
             let (band, top) = (band?, end);
             end += band.shape()[0];
             Ok(Unit::Band(band, top))

@@ -76,7 +76,7 @@ impl Codec for Pictures {
         Ok(Some(places.flat_map(|place| &samples[place..][..size]).copied().collect()))
     }
 
-    fn band(&mut self, rows: usize) -> Decoded<Option<Vec<u8>>> {
+    fn band(&mut self, rows: usize, _threads: usize) -> Decoded<Option<Vec<u8>>> {
         (self.rows == self.file.rows() && self.rows > 1 && !self.channels_first)
             .then(|| self.read(rows))
             .transpose()

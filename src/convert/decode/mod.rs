@@ -110,7 +110,7 @@ trait Codec: Send {
     }
 
     /// The next `rows` rows of the first picture, or `None` if it can only be decoded whole.
-    fn band(&mut self, _rows: usize) -> Decoded<Option<Vec<u8>>> {
+    fn band(&mut self, _rows: usize, _threads: usize) -> Decoded<Option<Vec<u8>>> {
         Ok(None)
     }
 }
@@ -194,7 +194,8 @@ impl Source {
 
     /// Decodes a still from top to bottom, in bands of about 16 MB. Every band but the last is a
     /// multiple of 64 rows high. Formats that cannot be read in parts are decoded whole, then cut.
-    pub(crate) fn bands(mut self) -> impl Iterator<Item = Result<Array>> + Send + use<> {
+    /// The strips or tiles of a TIFF are shared among `threads` threads.
+    pub(crate) fn bands(mut self, threads: usize) -> impl Iterator<Item = Result<Array>> + Send + use<> {
         let Header { shape, dtype, .. } = self.header;
         let height = shape.first().copied().unwrap_or(1);
         let row_len = shape.iter().skip(1).product::<usize>() * dtype.size();
@@ -212,7 +213,7 @@ impl Source {
             }
             let whole = match &whole {
                 Some(whole) => whole,
-                None => match self.next_band(rows)? {
+                None => match self.next_band(rows, threads)? {
                     Some(band) => return Ok(Some(band)),
                     None => whole.insert(self.first_picture()?),
                 },
@@ -237,13 +238,13 @@ impl Source {
         })
     }
 
-    fn next_band(&mut self, rows: usize) -> Result<Option<Array>> {
+    fn next_band(&mut self, rows: usize, threads: usize) -> Result<Option<Array>> {
         let Opened { codec, raster, orientation, .. } = &mut self.opened;
         if *orientation != Orientation::UPRIGHT {
             return Ok(None);
         }
         guarded(&self.path, || {
-            codec.band(rows)?.map(|samples| raster.interpret(samples, Some(rows), self.purpose)).transpose()
+            codec.band(rows, threads)?.map(|samples| raster.interpret(samples, Some(rows), self.purpose)).transpose()
         })
     }
 }

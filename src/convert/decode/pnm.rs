@@ -117,7 +117,7 @@ impl Codec for Pnm {
     }
 
     /// PFM stores its rows from the bottom up, so it is read whole.
-    fn band(&mut self, rows: usize) -> Decoded<Option<Vec<u8>>> {
+    fn band(&mut self, rows: usize, _threads: usize) -> Decoded<Option<Vec<u8>>> {
         (!self.raster.dtype.is_float()).then(|| self.samples(rows)).transpose()
     }
 }

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::hint::select_unpredictable;
 use std::rc::Rc;
 
-use super::idct::{BLOCK_SPAN, PLACES};
+use super::idct::{BLOCK_SPAN, LANES};
 
 /// The bits that index a table. Longer codes are rare, and are searched for.
 const LOOKAHEAD: usize = 11;
@@ -25,7 +25,7 @@ pub(super) struct Scan {
 impl Scan {
     /// Reads up to the marker that ends the picture.
     pub(super) fn new(stored: &[u8]) -> Option<Self> {
-        let (mut data, mut bounds, mut start) = (Vec::with_capacity(stored.len() + 16), vec![0], 0);
+        let (mut data, mut bounds, mut start) = (Vec::with_capacity(stored.len() + 8), vec![0], 0);
         for mark in memchr::memchr_iter(0xff, stored) {
             let code = *stored.get(mark + 1)?;
             data.extend_from_slice(&stored[start..mark + usize::from(code == 0)]);
@@ -35,7 +35,7 @@ impl Scan {
             }
             bounds.push(data.len());
             if code == 0xd9 {
-                data.extend([0; 16]);
+                data.extend([0; 8]);
                 return Some(Self { data, bounds });
             }
             if usize::from(code) != 0xd0 + (bounds.len() - 2) % 8 {
@@ -46,37 +46,27 @@ impl Scan {
     }
 
     pub(super) fn intervals(&self) -> impl Iterator<Item = Bits<'_>> {
-        self.bounds.windows(2).map(|bounds| Bits {
-            data: &self.data[bounds[0]..],
-            len: bounds[1] - bounds[0],
-            next: 0,
-            buffer: 0,
-            count: 0,
-        })
+        let bits = |bounds: &[usize]| Bits { data: &self.data[bounds[0]..bounds[1] + 8], position: 0, buffer: 0 };
+        self.bounds.windows(2).map(bits)
     }
 }
 
 /// Reads one restart interval, most significant bit first.
 #[derive(Clone, Copy)]
 pub(super) struct Bits<'a> {
-    /// Reaches beyond the interval's `len` bytes.
+    /// The interval and eight more bytes.
     data: &'a [u8],
-    len: usize,
-    /// The first byte that is not counted in the buffer.
-    next: usize,
-    /// Its top `count` bits come next.
+    /// How many bits have been read, and those that come next.
+    position: usize,
     buffer: u64,
-    count: u32,
 }
 
 impl Bits<'_> {
-    /// Tops the buffer up to at least 56 bits.
+    /// Fills the buffer with at least 57 bits.
     #[inline(always)]
     fn refill(&mut self) -> Option<()> {
-        self.buffer |=
-            u64::from_be_bytes(self.data.get(self.next..self.next + 8)?.try_into().ok()?) >> self.count;
-        self.next += (63 - self.count as usize) / 8;
-        self.count |= 56;
+        let byte = self.position / 8;
+        self.buffer = u64::from_be_bytes(self.data.get(byte..byte + 8)?.try_into().ok()?) << (self.position % 8);
         Some(())
     }
 
@@ -88,12 +78,12 @@ impl Bits<'_> {
     #[inline(always)]
     fn skip(&mut self, len: u8) {
         self.buffer <<= len;
-        self.count -= u32::from(len);
+        self.position += usize::from(len);
     }
 
     /// Whether exactly the interval has been read, but for the padding of its last byte.
     pub(super) fn is_finished(&self) -> bool {
-        self.next - self.count as usize / 8 == self.len
+        self.position.div_ceil(8) + 8 == self.data.len()
     }
 }
 
@@ -215,7 +205,7 @@ impl Tables {
     }
 }
 
-/// Reads one block's coefficients into their [`PLACES`], which must hold zeros.
+/// Reads one block's coefficients, in zigzag order and [`LANES`] apart, into a block of zeros.
 #[inline(always)]
 pub(super) fn read_block(
     bits: &mut Bits,
@@ -232,7 +222,7 @@ pub(super) fn read_block(
     *last_dc = last_dc.wrapping_add(entry.value(bits.buffer));
     bits.skip(entry.len);
 
-    let mut position = 0u8;
+    let mut position = 0;
     loop {
         // An entry takes at most 31 bits, so the look-up need not wait for the refill.
         let mut entry = ac.entries[bits.peek()];
@@ -240,18 +230,19 @@ pub(super) fn read_block(
         if entry.len == 0 {
             entry = ac.search(bits.buffer)?;
         }
-        let first = position.wrapping_add(entry.first_step);
-        position = first.wrapping_add(entry.second_step);
-        block[usize::from(PLACES[usize::from(first)]) % BLOCK_SPAN] = entry.first_value;
-        block[usize::from(PLACES[usize::from(position)]) % BLOCK_SPAN] = entry.value(bits.buffer);
+        let first = position + usize::from(entry.first_step);
+        position = first + usize::from(entry.second_step);
         if position >= 63 {
+            // What lies beyond the block goes where the DC coefficient is about to be written.
+            block[select_unpredictable(first < 64, first, 0) % 64 * LANES] = entry.first_value;
+            block[select_unpredictable(position < 64, position, 0) % 64 * LANES] = entry.value(bits.buffer);
+            block[0] = *last_dc;
             // After a block's last coefficient, what looked like a second one belongs to the next block.
             bits.skip(select_unpredictable(first >= 63, entry.first_len, entry.len));
-            break;
+            return Some(());
         }
+        block[first * LANES] = entry.first_value;
+        block[position * LANES] = entry.value(bits.buffer);
         bits.skip(entry.len);
     }
-    // Last, since positions beyond the block lead to this place too.
-    block[0] = *last_dc;
-    Some(())
 }

@@ -4,10 +4,10 @@
 //! two passes. A lane holds two 16-bit inputs, which one instruction multiplies by constants and adds.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{i16x32, i32x16, u8x64};
+use fearless_simd::{i16x16, i16x32, i32x16, u8x64};
 
 /// Blocks a group.
-const LANES: usize = 16;
+pub(super) const LANES: usize = 16;
 /// Coefficients a group, and so how far apart those of one block can lie.
 pub(super) const BLOCK_SPAN: usize = 64 * LANES;
 /// Pixels across a group. Rows of samples are a multiple of this long.
@@ -16,64 +16,48 @@ pub(super) const GROUP_WIDTH: usize = 8 * LANES;
 /// The frequencies that share a lane.
 const PAIRS: [[usize; 2]; 4] = [[0, 4], [2, 6], [1, 3], [5, 7]];
 
-/// Where each coefficient lies from the start of its block, by its zigzag position; beyond 63, at 0.
-/// A group is laid out by column, pair of rows, block and half of the pair.
-pub(super) static PLACES: [u16; 256] = {
-    let mut places = [0; 256];
-    let (mut position, mut row, mut column) = (0, 0, 0);
-    while position < 64 {
-        let mut slot = 0;
-        while PAIRS[slot / 2][slot % 2] != row {
-            slot += 1;
-        }
-        places[position] = ((column * 4 + slot / 2) * 2 * LANES + slot % 2) as u16;
-        (row, column) = match ((row + column) % 2 == 0, row, column) {
-            (true, _, 7) => (row + 1, column),
-            (true, 0, _) | (false, 7, _) => (row, column + 1),
-            (true, ..) => (row - 1, column + 1),
-            (false, _, 0) => (row + 1, column),
-            (false, ..) => (row + 1, column - 1),
-        };
-        position += 1;
-    }
-    places
-};
+/// The place in zigzag order of the coefficient in each row and column.
+const ZIGZAG: [[usize; 8]; 8] = [
+    [0, 1, 5, 6, 14, 15, 27, 28],
+    [2, 4, 7, 13, 16, 26, 29, 42],
+    [3, 8, 12, 17, 25, 30, 41, 43],
+    [9, 11, 18, 24, 31, 40, 44, 53],
+    [10, 19, 23, 32, 39, 45, 52, 54],
+    [20, 22, 33, 38, 46, 51, 55, 60],
+    [21, 34, 37, 47, 50, 56, 59, 61],
+    [35, 36, 48, 49, 57, 58, 62, 63],
+];
 
-/// A quantisation table: for each vector of a group, the pair of factors in every lane.
-pub(super) struct Quantiser([i32; 32]);
+/// A quantisation table: for each column and pair of rows, the two factors of a lane.
+pub(super) struct Quantiser([[i32; 4]; 8]);
 
 impl Quantiser {
     pub(super) fn new(zigzag: &[u8; 64]) -> Self {
-        let mut pairs = [0; 32];
-        for (&factor, &place) in zigzag.iter().zip(&PLACES) {
-            pairs[usize::from(place) / (2 * LANES)] |= i32::from(factor) << (place % 2 * 16);
-        }
-        Self(pairs)
+        let factor = |row: usize, column: usize| i32::from(zigzag[ZIGZAG[row][column]]);
+        Self(std::array::from_fn(|column| PAIRS.map(|[low, high]| factor(low, column) | factor(high, column) << 16)))
     }
 }
 
-/// One vector of coefficients, on a cache line of its own.
+/// One coefficient of each block of a group.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C, align(64))]
-struct Line([i16; 2 * LANES]);
+#[repr(C, align(32))]
+struct Line([i16; LANES]);
 
-/// The coefficients of one row of blocks, in groups.
+/// The coefficients of one row of blocks: by group, then in zigzag order, then by block.
 #[derive(Clone)]
 pub(super) struct BlockRow(Vec<Line>);
 
 impl BlockRow {
     pub(super) fn new(blocks: usize) -> Self {
         // One more line lets the last block have its whole span.
-        Self(vec![Line([0; 2 * LANES]); blocks.div_ceil(LANES) * 32 + 1])
+        Self(vec![Line([0; LANES]); blocks.div_ceil(LANES) * 64 + 1])
     }
 
-    /// The coefficients among which those of one block have their [`PLACES`].
+    /// The coefficients of which every [`LANES`]th belongs to this block.
     #[inline(always)]
     pub(super) fn block(&mut self, index: usize) -> &mut [i16; BLOCK_SPAN] {
         let coefficients: &mut [i16] = bytemuck::cast_slice_mut(&mut self.0);
-        coefficients[index / LANES * BLOCK_SPAN + index % LANES * 2..]
-            .first_chunk_mut()
-            .expect("the row is padded")
+        coefficients[index / LANES * BLOCK_SPAN + index % LANES..].first_chunk_mut().expect("the row is padded")
     }
 }
 
@@ -81,7 +65,7 @@ impl BlockRow {
 #[inline(always)]
 pub(super) fn transform<S: Simd>(simd: S, blocks: &mut BlockRow, quantiser: &Quantiser, samples: &mut [u8]) {
     let (stride, zero) = (samples.len() / 8, i32x16::splat(simd, 0));
-    for (group, lines) in blocks.0.as_chunks_mut::<32>().0.iter_mut().enumerate() {
+    for (group, lines) in blocks.0.as_chunks_mut::<64>().0.iter_mut().enumerate() {
         // By row, then pair of columns.
         let mut halfway = [[zero; 4]; 8];
         for (pair, [left, right]) in PAIRS.into_iter().enumerate() {
@@ -91,6 +75,7 @@ pub(super) fn transform<S: Simd>(simd: S, blocks: &mut BlockRow, quantiser: &Qua
                 halfway[row][pair] = join(left[row] >> 11, right[row] << 5);
             }
         }
+        lines.fill(Line([0; LANES]));
         for (row, inputs) in halfway.into_iter().enumerate() {
             let sums = pass(simd, inputs, (1 << 17) + (128 << 18));
             let (left, right) = four_samples(&sums[..4]).interleave(four_samples(&sums[4..]));
@@ -104,14 +89,16 @@ pub(super) fn transform<S: Simd>(simd: S, blocks: &mut BlockRow, quantiser: &Qua
 #[inline(always)]
 fn column_pass<S: Simd>(
     simd: S,
-    lines: &mut [Line; 32],
+    lines: &[Line; 64],
     quantiser: &Quantiser,
     column: usize,
 ) -> [i32x16<S>; 8] {
     let mut inputs = [i32x16::splat(simd, 0); 4];
-    for (line, input) in (4 * column..).zip(&mut inputs) {
-        let coefficients = i16x32::load_array(simd, std::mem::take(&mut lines[line].0));
-        *input = (coefficients * i32x16::splat(simd, quantiser.0[line]).bitcast::<i16x32<S>>()).bitcast();
+    for (pair, [low, high]) in PAIRS.into_iter().enumerate() {
+        let (low, high) = (&lines[ZIGZAG[low][column]].0, &lines[ZIGZAG[high][column]].0);
+        let (left, right) = i16x16::load_array_ref(simd, low).interleave(i16x16::load_array_ref(simd, high));
+        let factors: i16x32<S> = i32x16::splat(simd, quantiser.0[column][pair]).bitcast();
+        inputs[pair] = (simd.combine_i16x16(left, right) * factors).bitcast();
     }
     pass(simd, inputs, 1 << 10)
 }

@@ -251,7 +251,7 @@ impl Codec for Png {
         (self.rows_given == 0).then(|| self.samples(self.raster.height)).transpose()
     }
 
-    fn band(&mut self, rows: usize) -> Decoded<Option<Vec<u8>>> {
+    fn band(&mut self, rows: usize, _threads: usize) -> Decoded<Option<Vec<u8>>> {
         (!self.interlaced).then(|| self.samples(rows)).transpose()
     }
 }

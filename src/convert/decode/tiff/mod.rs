@@ -71,10 +71,11 @@ impl Tiff {
                 .for_each(|(part, row)| part.rows.push(row));
         }
 
-        let helpers = threads.min(parts.len()) - 1;
+        let helpers = threads.clamp(1, parts.len()) - 1;
         let queue = Mutex::new(parts.iter_mut());
         let next = || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
         let work = || std::iter::from_fn(next).try_for_each(|part| part.fill(&self.file, page));
+        // Not rayon, which would run the caller's other jobs on this thread while it waits.
         thread::scope(|scope| {
             let helpers: Vec<_> = (0..helpers).map(|_| scope.spawn(work)).collect();
             let outcome = work();
@@ -133,8 +134,7 @@ impl Codec for Tiff {
         true
     }
 
-    fn band(&mut self, rows: usize) -> Decoded<Option<Vec<u8>>> {
-        // Not rayon's own tasks: while it waits, rayon may start a caller's job that waits for this band.
-        self.rows(rows, rayon::current_num_threads()).map(Some)
+    fn band(&mut self, rows: usize, threads: usize) -> Decoded<Option<Vec<u8>>> {
+        self.rows(rows, threads).map(Some)
     }
 }
