@@ -11,6 +11,8 @@ pub mod convert;
 mod error;
 pub mod format;
 mod kernels;
+#[cfg(feature = "convert")]
+pub mod ops;
 mod pool;
 mod random;
 mod store;

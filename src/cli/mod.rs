@@ -1,7 +1,11 @@
 //! The command line. It is library code, because the Python package offers the same command.
 
 mod build;
+mod export;
+mod info;
+mod merge;
 mod terminal;
+mod verify;
 
 use std::ffi::OsString;
 
@@ -20,12 +24,20 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Build(Box<build::Args>),
+    Info(info::Args),
+    Verify(verify::Args),
+    Export(export::Args),
+    Merge(merge::Args),
 }
 
 impl Command {
     fn run(self) -> Result<(), Failure> {
         match self {
             Self::Build(args) => build::run(*args)?,
+            Self::Info(args) => info::run(args)?,
+            Self::Verify(args) => verify::run(args)?,
+            Self::Export(args) => export::run(args)?,
+            Self::Merge(args) => merge::run(args)?,
         }
         Ok(())
     }

@@ -104,7 +104,7 @@ impl Columns {
         let (mut split, mut rowless) = (None, Rowless::default());
         if let Some(lookup) = lookup.filter(|_| !options.tables.is_empty()) {
             let (tables, on, categories) = (&options.tables, options.on.as_deref(), &options.categories);
-            let joined = table::join(lookup, &table::Request { tables, on, categories, taken })?;
+            let joined = table::join(lookup, &table::Request { tables, on, key: None, categories, taken })?;
             fields.extend(joined.columns.into_iter().map(listed));
             notes.extend(joined.notes);
             (split, rowless) =

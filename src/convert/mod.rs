@@ -30,7 +30,7 @@ mod inputs;
 mod join;
 mod options;
 mod pattern;
-mod pipeline;
+pub(crate) mod pipeline;
 mod pixels;
 mod plan;
 mod progress;

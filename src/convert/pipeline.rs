@@ -47,7 +47,7 @@ impl<T> Shared<T> {
 }
 
 /// Where a job puts its output.
-pub(super) struct Outlet<'a, T> {
+pub(crate) struct Outlet<'a, T> {
     shared: &'a Shared<T>,
     job: usize,
     items: Vec<T>,
@@ -101,7 +101,7 @@ impl<F: FnMut()> Drop for Finally<F> {
 
 /// Does each job with `work` on one of `threads` threads, and gives `consume` all that they put out,
 /// in the order of the jobs. The first error from `consume` stops everything.
-pub(super) fn run<J, T: Send, E>(
+pub(crate) fn run<J, T: Send, E>(
     threads: usize,
     jobs: impl Iterator<Item = J> + Send,
     work: impl Fn(J, &mut Outlet<T>) + Sync,

@@ -93,7 +93,7 @@ impl Column {
         Self::of_numbers(name, kind, named().map(|cell| cell.map(|cell| ids[cell])))
     }
 
-    fn text(name: &str, cells: &[Option<&str>]) -> Self {
+    pub(super) fn text(name: &str, cells: &[Option<&str>]) -> Self {
         let mut texts = Texts::default();
         cells.iter().for_each(|cell| texts.push(cell.unwrap_or("")));
         let present = cells.iter().map(Option::is_some).collect();

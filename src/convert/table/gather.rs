@@ -9,6 +9,9 @@ use super::lookup::Lookup;
 use super::pair::{Pair, Stack};
 use crate::{Error, Result};
 
+/// The names under which a batch reports its own draw.
+const BATCH_NAMES: [&str; 4] = ["_index", "_frames", "_box", "_flip"];
+
 /// Tells a column from the others of its table, and finds it in other tables: its name in lower case, and
 /// how many columns before it have that name.
 type Identity = (String, usize);
@@ -58,20 +61,21 @@ pub(super) fn columns(
     let headers: HashSet<_> = gathered.iter().map(|column| column.name.clone()).collect();
     let mut columns = Vec::new();
     for Gathered { name, unnamed, places, mut hints, names_samples } in gathered {
+        if request.key.is_some_and(|key| is_called(&name, key, &headers)) {
+            continue;
+        }
         let cells = cells_of(stacks, &places, &name)?;
-        // A batch reports its own draw under names that start with an underscore.
-        let clashes = taken.contains(&name) || name.starts_with('_');
+        let clashes = taken.contains(&name) || BATCH_NAMES.contains(&name.as_str());
         let repeats_keys =
             || lookup.samples().iter().zip(&cells).all(|(s, cell)| cell.is_none_or(|cell| cell == s.key));
-        let is_redundant = names_samples && unnamed.is_some() || clashes && repeats_keys();
+        let is_redundant = names_samples && (unnamed.is_some() || request.key.is_some() && repeats_keys())
+            || clashes && repeats_keys();
         if is_redundant || unnamed.is_some() && cells.iter().all(Option::is_none) {
             continue;
         }
-        let base = if name.starts_with('_') { format!("column{name}") } else { name.clone() };
         let is_free = |candidate: &String| !taken.contains(candidate) && !headers.contains(candidate);
-        let mut choices = [base.clone()].into_iter().chain((2..).map(|number| format!("{base}_{number}")));
-        let stored =
-            if clashes { choices.find(is_free).expect("the choices are endless") } else { base.clone() };
+        let numbered = || (2..).map(|number| format!("{name}_{number}")).find(is_free);
+        let stored = clashes.then(numbered).flatten().unwrap_or_else(|| name.clone());
         match unnamed {
             Some(number) => {
                 notes.push(format!("table column {number} has no name, and is stored as {stored:?}"))
@@ -81,9 +85,7 @@ pub(super) fn columns(
             }
             None => {}
         }
-        let is_asked = |asked: &String| {
-            *asked == stored || asked.eq_ignore_ascii_case(&name) && !headers.contains(asked)
-        };
+        let is_asked = |asked: &String| *asked == stored || is_called(&name, asked, &headers);
         hints.category = request.categories.iter().any(is_asked);
         hints.category_if_text = name.eq_ignore_ascii_case("label");
         let column = Column::typed(&stored, &cells, hints);
@@ -102,6 +104,21 @@ pub(super) fn columns(
         taken.insert(stored);
     }
     Ok(columns)
+}
+
+/// Whether the user means this column by `asked`. Letter case counts only if a column has that very name.
+fn is_called(name: &str, asked: &str, headers: &HashSet<String>) -> bool {
+    name == asked || name.eq_ignore_ascii_case(asked) && !headers.contains(asked)
+}
+
+/// Each sample's key: its cell in the column of this name, or the key that it has if there is none.
+pub(super) fn keys<'s>(stacks: &'s [Stack], lookup: &'s Lookup, name: &str) -> Result<Vec<Option<&'s str>>> {
+    let gathered = gather(stacks);
+    let headers = gathered.iter().map(|column| column.name.clone()).collect();
+    let column = gathered.iter().find(|column| is_called(&column.name, name, &headers));
+    let column = column.ok_or_else(|| Error::Invalid(format!("--key {name} names no column of a table")))?;
+    let cells = cells_of(stacks, &column.places, name)?.into_iter().zip(lookup.samples());
+    Ok(cells.map(|(cell, sample)| cell.or(Some(sample.key))).collect())
 }
 
 fn gather(stacks: &[Stack]) -> Vec<Gathered> {

@@ -25,6 +25,7 @@ pub(crate) use lookup::{Fit, Found, Lookup, SampleName};
 use pair::Stack;
 pub(crate) use source::text_of;
 
+use crate::format::{KEY, SPLIT};
 use crate::{Error, Result};
 
 /// The tables of a build, and what the user said about them.
@@ -32,6 +33,8 @@ pub(crate) struct Request<'a> {
     pub tables: &'a [PathBuf],
     /// The column that names the samples, by name or by number from 1.
     pub on: Option<&'a str>,
+    /// The column that gives the samples new keys.
+    pub key: Option<&'a str>,
     /// Columns to store as ids. Names that no table has are passed over.
     pub categories: &'a [String],
     /// The names of the fields and captures, which columns must not take.
@@ -42,6 +45,8 @@ pub(crate) struct Request<'a> {
 #[derive(Default)]
 pub(crate) struct Joined {
     pub columns: Vec<Column>,
+    /// The key of every sample, if [`Request::key`] asks for it. It is text, named `key`.
+    pub key: Option<Column>,
     /// The split of every sample, if tables give any sample one.
     pub split: Option<Column>,
     /// The samples without a row, though others of their split have one.
@@ -73,9 +78,17 @@ pub(crate) fn join<'a>(lookup: &Lookup<'a>, request: &Request<'a>) -> Result<Joi
 
     let given = given_splits(&stacks, lookup)?;
     let splits = final_splits(&given, lookup);
-    if given.iter().any(Option::is_some) {
-        check_keys_stay_unique(&splits, lookup)?;
-        joined.split = Some(Column::category("split", &splits));
+    let has_splits = given.iter().any(Option::is_some);
+    if let Some(name) = request.key {
+        let keys = gather::keys(&stacks, lookup, name)?;
+        check_keys_are_unique(keys.iter().flatten().copied(), &splits)?;
+        joined.key = Some(Column::text(KEY, &keys));
+    } else if has_splits && lookup.splits().len() > 1 {
+        // A `split` column may bring together samples of one key from different folders.
+        check_keys_are_unique(lookup.samples().iter().map(|sample| sample.key), &splits)?;
+    }
+    if has_splits {
+        joined.split = Some(Column::category(SPLIT, &splits));
     }
     for stack in &stacks {
         let unpaired = unpaired_in(stack, &given, &splits, lookup);
@@ -144,20 +157,11 @@ fn final_splits<'s>(given: &[Option<&'s str>], lookup: &'s Lookup) -> Vec<Option
     given.iter().zip(lookup.samples()).map(|(given, sample)| given.map(&mut spell).or(sample.split)).collect()
 }
 
-/// A `split` column may bring together samples of one key from different folders.
-fn check_keys_stay_unique(splits: &[Option<&str>], lookup: &Lookup) -> Result<()> {
-    if lookup.splits().len() < 2 {
-        return Ok(());
-    }
+fn check_keys_are_unique<'k>(keys: impl Iterator<Item = &'k str>, splits: &[Option<&str>]) -> Result<()> {
     let mut seen = HashSet::new();
-    match lookup.samples().iter().zip(splits).find(|&(sample, split)| !seen.insert((sample.key, split))) {
-        None => Ok(()),
-        Some((sample, split)) => Err(Error::Invalid(format!(
-            "the tables put two samples with the key {:?} in split {:?}; rename one",
-            sample.key,
-            split.unwrap_or("")
-        ))),
-    }
+    let Some((key, split)) = keys.zip(splits).find(|&name| !seen.insert(name)) else { return Ok(()) };
+    let split = split.map(|split| format!(" in split {split:?}")).unwrap_or_default();
+    Err(Error::Invalid(format!("the tables give two samples the key {key:?}{split}; rename one")))
 }
 
 /// The samples that lack a row in a stack which has rows for others of their split.
