@@ -25,43 +25,53 @@ pub(super) fn natural(a: &str, b: &str) -> Ordering {
 
 /// A file that a pattern matched. Millions are held at once, so its texts share one allocation.
 pub(super) struct File {
-    /// Split, key, frame and path, back to back.
+    /// The path, followed by those of split, key and frame that are not part of it.
     text: Box<str>,
-    cuts: [u32; 3],
-    pattern: u32,
+    /// Where split, key and frame lie in the text. The system's limit on paths keeps the numbers small.
+    spans: [[u16; 2]; 3],
+    path_len: u16,
+    pattern: u16,
     /// The path, where it is not valid UTF-8.
     exact: Option<Box<[PathBuf; 1]>>,
 }
 
 impl File {
-    fn new(parts: [&str; 3], path: &Path, pattern: u32) -> Self {
-        let mut end = 0;
-        let cuts = parts.map(|part| {
-            end += part.len() as u32;
-            end
+    fn new(parts: [&str; 3], path: &Path, pattern: u16) -> Self {
+        let mut text = path.to_string_lossy();
+        let path_len = text.len() as u16;
+        let spans = parts.map(|part| {
+            let start = text.find(part).unwrap_or_else(|| {
+                text.to_mut().push_str(part);
+                text.len() - part.len()
+            });
+            [start as u16, (start + part.len()) as u16]
         });
-        let text = [parts[0], parts[1], parts[2], &path.to_string_lossy()].concat().into();
-        Self { text, cuts, pattern, exact: path.to_str().is_none().then(|| Box::new([path.to_owned()])) }
+        let exact = path.to_str().is_none().then(|| Box::new([path.to_owned()]));
+        Self { text: text.into(), spans, path_len, pattern, exact }
+    }
+
+    fn part(&self, [start, end]: [u16; 2]) -> &str {
+        &self.text[start.into()..end.into()]
     }
 
     /// What `{split}` captured, or nothing.
     pub fn split(&self) -> &str {
-        &self.text[..self.cuts[0] as usize]
+        self.part(self.spans[0])
     }
 
     /// The other captures, joined by `/`.
     pub fn key(&self) -> &str {
-        &self.text[self.cuts[0] as usize..self.cuts[1] as usize]
+        self.part(self.spans[1])
     }
 
     /// What the stars stood for, joined by `/`.
     pub fn frame(&self) -> &str {
-        &self.text[self.cuts[1] as usize..self.cuts[2] as usize]
+        self.part(self.spans[2])
     }
 
     /// The path below the pattern's base.
     pub fn relative(&self) -> &Path {
-        self.exact.as_ref().map_or_else(|| Path::new(&self.text[self.cuts[2] as usize..]), |exact| &exact[0])
+        self.exact.as_ref().map_or_else(|| Path::new(self.part([0, self.path_len])), |exact| &exact[0])
     }
 
     /// Orders the samples that two files belong to.
@@ -69,7 +79,7 @@ impl File {
         natural(self.split(), other.split()).then_with(|| natural(self.key(), other.key()))
     }
 
-    fn is_same_sample(&self, other: &Self) -> bool {
+    pub fn is_same_sample(&self, other: &Self) -> bool {
         self.key() == other.key() && self.split() == other.split()
     }
 }
@@ -142,7 +152,7 @@ impl Found {
         };
         let key: Vec<_> = self.key_captures[number].iter().filter_map(|name| found.capture(name)).collect();
         let parts = [found.capture("split").unwrap_or(""), &key.join("/"), &found.stars.join("/")];
-        self.files.push(File::new(parts, path, number as u32));
+        self.files.push(File::new(parts, path, number as u16));
         true
     }
 
@@ -256,6 +266,7 @@ pub(super) fn discover(options: &Options, notes: &mut Vec<String>) -> Result<(Ve
             if options.each == Each::Image {
                 patterns = patterns.iter().map(Pattern::without_sequences).collect();
             }
+            require!(u16::try_from(patterns.len()).is_ok(), "{name} has more than {} patterns", u16::MAX);
             let field = Found::new(name, purpose, patterns);
             let complete = |pattern: &Pattern| pattern.captures().len() == field.captures().len();
             require!(

@@ -41,9 +41,11 @@ impl Samples {
             |&field: &usize| fields[field].groups().map(move |files| (field as u32, narrow(files)));
         let mut groups: Vec<_> = naming.iter().flat_map(groups_of).collect();
         let first = |(field, files): &(u32, Range<u32>)| &fields[*field as usize].files[files.start as usize];
-        groups.par_sort_by(|a, b| first(a).cmp_sample(first(b)));
+        if naming.len() > 1 {
+            groups.par_sort_by(|a, b| first(a).cmp_sample(first(b)));
+        }
         let mut files = vec![Vec::new(); fields.len()];
-        for sample in groups.chunk_by(|a, b| first(a).cmp_sample(first(b)).is_eq()) {
+        for sample in groups.chunk_by(|a, b| first(a).is_same_sample(first(b))) {
             for (field, files) in files.iter_mut().enumerate() {
                 files.push(
                     sample
