@@ -119,28 +119,6 @@ impl Column {
         let (present, numbers) = values.map(|value| (value.is_some(), value.unwrap_or(0))).unzip();
         Self { name: name.to_owned(), kind, present, numbers, texts: Texts::default() }
     }
-
-    /// Whether this column holds text, as names of categories or plainly.
-    pub(super) fn is_textual(&self) -> bool {
-        matches!(self.kind, Kind::Text | Kind::Category(_))
-    }
-}
-
-/// The first sample whose cell keeps a column that seems meant as numbers from being numbers.
-pub(super) fn spoiler(cells: &[Option<&str>]) -> Option<usize> {
-    let given = || (0..cells.len()).filter_map(|i| Some((i, cells[i].filter(|cell| !means_missing(cell))?)));
-    // Digits with a sign, a unit or thousands marks. Codes such as `0902` and dates are text on purpose.
-    let resembles = |cell: &str| {
-        let core = cell.trim_matches(|c: char| "$€£¥%()+-− ".contains(c));
-        let digits = core.split(|c: char| c.is_whitespace()).next().unwrap_or("");
-        digits.starts_with(char::is_numeric)
-            && digits.chars().all(|c| c.is_numeric() || ".,'".contains(c))
-            && core.len() <= digits.len() + 12
-            && !is_code(digits)
-    };
-    let alike = given().filter(|(_, cell)| resembles(cell)).count();
-    let (first, _) = given().find(|(_, cell)| !is_number(cell))?;
-    (2 * alike > given().count()).then_some(first)
 }
 
 pub(super) fn is_number(cell: &str) -> bool {
@@ -161,7 +139,7 @@ fn boolean(cell: &str) -> Option<bool> {
 }
 
 /// Whether digits start with a zero that a number would lose.
-fn is_code(cell: &str) -> bool {
+pub(super) fn is_code(cell: &str) -> bool {
     matches!(cell.trim_start_matches(['-', '+']).as_bytes(), [b'0', b'0'..=b'9', ..])
 }
 
@@ -189,8 +167,13 @@ fn float(cell: &str, decimal_comma: bool) -> Option<f64> {
 
 /// Whether a cell has a comma that cannot mark thousands, as that of `1,234` can.
 fn proves_decimal_comma(cell: &str) -> bool {
-    cell.split_once(',').is_some_and(|(whole, fraction)| {
+    cell.contains(',') && !may_mark_thousands(cell, ',')
+}
+
+/// Whether `mark` stands in a number as the comma of `1,234` does.
+pub(super) fn may_mark_thousands(cell: &str, mark: char) -> bool {
+    cell.split_once(mark).is_some_and(|(whole, fraction)| {
         let whole = whole.trim_start_matches(['-', '+', '−']);
-        fraction.len() != 3 || whole == "0" || whole.len() > 3
+        fraction.len() == 3 && whole != "0" && (1..=3).contains(&whole.len())
     })
 }

@@ -3,10 +3,12 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Request;
-use super::column::{Column, Hints, spoiler};
+use super::column::{Column, Hints};
+use super::doubt::doubt;
 use super::layout::Table;
 use super::lookup::Lookup;
 use super::pair::{Pair, Stack};
+use crate::format::{KEY, SPLIT};
 use crate::{Error, Result};
 
 /// The names under which a batch reports its own draw.
@@ -57,7 +59,7 @@ pub(super) fn columns(
     notes: &mut Vec<String>,
 ) -> Result<Vec<Column>> {
     let gathered = gather(stacks);
-    let mut taken: HashSet<_> = request.taken.iter().cloned().chain(["key".into(), "split".into()]).collect();
+    let mut taken: HashSet<_> = request.taken.iter().cloned().chain([KEY, SPLIT].map(String::from)).collect();
     let headers: HashSet<_> = gathered.iter().map(|column| column.name.clone()).collect();
     let mut columns = Vec::new();
     for Gathered { name, unnamed, places, mut hints, names_samples } in gathered {
@@ -68,9 +70,12 @@ pub(super) fn columns(
         let clashes = taken.contains(&name) || BATCH_NAMES.contains(&name.as_str());
         let repeats_keys =
             || lookup.samples().iter().zip(&cells).all(|(s, cell)| cell.is_none_or(|cell| cell == s.key));
-        let is_redundant = names_samples && (unnamed.is_some() || request.key.is_some() && repeats_keys())
-            || clashes && repeats_keys();
-        if is_redundant || unnamed.is_some() && cells.iter().all(Option::is_none) {
+        let is_blank = cells.iter().all(Option::is_none);
+        let only_names = names_samples && (unnamed.is_some() || request.key.is_some() && repeats_keys());
+        if only_names || unnamed.is_some() && is_blank {
+            continue;
+        } else if clashes && !is_blank && repeats_keys() {
+            notes.extend((name != KEY).then(|| format!("table column {name:?} holds the keys, and is stored as {KEY:?}")));
             continue;
         }
         let is_free = |candidate: &String| !taken.contains(candidate) && !headers.contains(candidate);
@@ -89,16 +94,11 @@ pub(super) fn columns(
         hints.category = request.categories.iter().any(is_asked);
         hints.category_if_text = name.eq_ignore_ascii_case("label");
         let column = Column::typed(&stored, &cells, hints);
-        let is_surprise = column.is_textual() && !hints.category && !hints.only_strings && !names_samples;
-        if let Some(sample) = is_surprise.then(|| spoiler(&cells)).flatten() {
+        if let Some((sample, doubt)) = doubt(&column, &cells, hints).filter(|_| !names_samples) {
             let holder = stacks.iter().zip(&places).find_map(|(stack, places)| {
                 Some(stack.place(stack.pairs[sample].filter(|pair| places[pair.table as usize].is_some())?))
             });
-            notes.push(format!(
-                "table column {stored:?} is stored as text, since {:?} ({}) is not a plain number such as -1234.5",
-                cells[sample].unwrap_or(""),
-                holder.unwrap_or_default(),
-            ));
+            notes.push(format!("{}: column {stored:?} {doubt}", holder.unwrap_or_default()));
         }
         columns.push(column);
         taken.insert(stored);

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::path::Path;
 
 use regex::{Captures, Regex};
 use serde_json::Value;
@@ -12,8 +13,11 @@ use super::grid::{Declared, Grid, MAX_COLUMNS};
 /// Marks a string that stands for a number which JSON cannot spell.
 const NOT_FINITE: &str = "\0number ";
 
-/// Whether text starts as a JSON table does.
-pub(super) fn recognises(text: &str) -> bool {
+/// Whether a file is named, or starts, as a JSON table does.
+pub(super) fn recognises(path: &Path, text: &str) -> bool {
+    if path.extension().is_some_and(|own| ["json", "jsonl", "ndjson"].iter().any(|name| own.eq_ignore_ascii_case(name))) {
+        return true;
+    }
     let mut marks = text.chars().filter(|c| !c.is_whitespace());
     matches!((marks.next(), marks.next()), (Some('{'), Some('"' | '}')) | (Some('['), Some('{' | '[' | ']')))
 }

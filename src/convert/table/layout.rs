@@ -218,8 +218,12 @@ impl<'a> Table<'a> {
         let row = self.rows().take(2).next_back();
         let cells = listed(row.iter().flat_map(|&row| self.grid.row(row)).map(|cell| format!("{cell:?}")), 6);
         let keys = listed(lookup.samples().iter().map(|sample| format!("{:?}", sample.key)), 3);
-        let line = row.map_or(1, |row| self.grid.line(row));
-        self.error(format!("{problem} by key or file name: line {line} has {cells}, and the keys are {keys}"))
+        let line = match row {
+            Some(row) if self.grid.rows() > 1 => format!("line {}", self.grid.line(row)),
+            Some(_) => "its only row".into(),
+            None => return self.error("there are no rows below the header"),
+        };
+        self.error(format!("{problem} by key or file name: {line} has {cells}, and the keys are {keys}"))
     }
 
     fn adopt(&mut self, trial: &Trial) {

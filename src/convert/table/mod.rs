@@ -5,6 +5,7 @@
 
 mod column;
 mod delimited;
+mod doubt;
 mod gather;
 mod grid;
 mod json;

@@ -50,7 +50,7 @@ pub(super) fn open<'a>(
     }
 
     let text = text_of(path, &bytes)?;
-    if json::recognises(&text) {
+    if json::recognises(path, &text) {
         return Ok(vec![table(json::read(&text).map_err(|problem| Error::input(path, problem))?)?]);
     }
     let mut first_error = None;
