@@ -18,17 +18,19 @@ struct Pictures {
 pub(super) fn open(input: Input, purpose: Purpose) -> Decoded<Opened> {
     let file = ArrayFile::open(input)?;
     let (shape, dtype) = (file.shape, file.dtype);
-    let is_channels = |len: usize| (1..=4).contains(&len);
+    // Multispectral pictures have more than four channels, but far fewer than rows or columns.
+    let is_hwc =
+        |height: usize, width: usize, channels: usize| channels <= (height.min(width) / 4).clamp(4, 16);
     let (frames, [height, width, channels], channels_first) = match (purpose, &shape[..]) {
         (Purpose::Tensor, _) => (None, [1; 3], false),
         (_, &[height, width]) => (None, [height, width, 1], false),
-        (Purpose::Mask, &[height, width, 1]) => (None, [height, width, 1], false),
-        (Purpose::Image, &[height, width, channels]) if is_channels(channels) => {
+        (Purpose::Mask, &[height, width, channels @ (1 | 3)]) => (None, [height, width, channels], false),
+        (Purpose::Image, &[height, width, channels]) if is_hwc(height, width, channels) => {
             (None, [height, width, channels], false)
         }
         (Purpose::Image, &[3, height, width]) => (None, [height, width, 3], true),
         (_, &[frames, height, width]) => (Some(frames), [height, width, 1], false),
-        (_, &[frames, height, width, channels]) if is_channels(channels) || channels < width.min(height) => {
+        (_, &[frames, height, width, channels]) if is_hwc(height, width, channels) => {
             (Some(frames), [height, width, channels], false)
         }
         _ => {

@@ -244,7 +244,10 @@ impl Source {
             return Ok(None);
         }
         guarded(&self.path, || {
-            codec.band(rows, threads)?.map(|samples| raster.interpret(samples, Some(rows), self.purpose)).transpose()
+            codec
+                .band(rows, threads)?
+                .map(|samples| raster.interpret(samples, Some(rows), self.purpose))
+                .transpose()
         })
     }
 }

@@ -5,9 +5,12 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::{Child, ChildStderr, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStderr, Command, Stdio};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, JoinHandle};
 
@@ -15,13 +18,16 @@ use regex::Regex;
 
 use super::input::read_vec;
 use super::raster::{Colour, swap_bytes};
-use super::{Codec, Count, Decoded, Opened, Problem, Raster};
+use super::{Codec, Count, Decoded, Opened, Raster};
 use crate::DType;
 
 const MISSING: &str = "reading a video needs the ffmpeg program on PATH; install it with \
     `sudo apt-get install ffmpeg`, `brew install ffmpeg` or `conda install -c conda-forge ffmpeg`";
-/// Starting ffmpeg again to drop frames pays off if that spares the pipe this many bytes.
+/// Starting ffmpeg again to drop frames pays off if that spares it sending this many bytes.
 const RESTART_WORTH: f64 = 200e6;
+
+/// Whether ffmpeg has turned out to be older than 5.1, which renamed an option that we need.
+static IS_OLD: AtomicBool = AtomicBool::new(false);
 
 struct Video {
     url: OsString,
@@ -37,7 +43,13 @@ pub(super) fn open(path: &Path) -> Decoded<Opened> {
     let mut url = OsString::from("file:");
     url.push(path);
     let mut ffmpeg = Ffmpeg::start(&url, 1)?;
-    let raster = ffmpeg.frame_header()?.ok_or("the video holds no frames")?;
+    let mut first = ffmpeg.frame_header();
+    if first.as_ref().is_err_and(|problem| problem.to_string().contains("Unrecognized option 'fps_mode'")) {
+        IS_OLD.store(true, Ordering::Relaxed);
+        ffmpeg = Ffmpeg::start(&url, 1)?;
+        first = ffmpeg.frame_header();
+    }
+    let raster = first?.ok_or("the video holds no frames")?;
     let summary = ffmpeg.summary.recv().unwrap_or_default();
     let frame_rate =
         summary.rate.and_then(standard_rate).or_else(|| exact_rate(&url, summary.stream)).or(summary.rate);
@@ -77,7 +89,7 @@ impl Codec for Video {
 /// A running ffmpeg. Dropping it ends the process.
 struct Ffmpeg {
     process: Child,
-    frames: BufReader<ChildStdout>,
+    frames: BufReader<UnixStream>,
     summary: Receiver<Summary>,
     log: Option<JoinHandle<Complaints>>,
 }
@@ -85,30 +97,30 @@ struct Ffmpeg {
 impl Ffmpeg {
     fn start(url: &OsString, every: usize) -> Decoded<Self> {
         let select = if every > 1 { format!("select='not(mod(n,{every}))',") } else { String::new() };
+        // A socket's buffer can hold whole frames, and costs the kernel less than a pipe's.
+        let (frames, output) = UnixStream::pair()?;
+        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&output, 4 << 20);
         let mut process = Command::new("ffmpeg")
             .args(["-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "-xerror"])
             .args(["-protocol_whitelist", "file", "-i"])
             .arg(url)
             .args(["-an", "-sn", "-dn", "-vf", &format!("{select}format=rgb24|gray|gray16be")])
             // Without this, ffmpeg repeats and drops frames to reach a constant rate.
-            .args(["-fps_mode", "passthrough"])
+            .args([if IS_OLD.load(Ordering::Relaxed) { "-vsync" } else { "-fps_mode" }, "passthrough"])
             .args(["-c:v", "pam", "-threads", "1", "-f", "image2pipe", "-avioflags", "direct", "pipe:1"])
             .env("AV_LOG_FORCE_NOCOLOR", "1")
             .stdin(Stdio::null())
-            .stdout(Stdio::piped())
+            .stdout(OwnedFd::from(output))
             .stderr(Stdio::piped())
             .spawn()
             .map_err(|error| match error.kind() {
                 io::ErrorKind::NotFound => MISSING.to_owned(),
                 _ => format!("ffmpeg cannot be started: {error}"),
             })?;
-        let (stdout, stderr) =
-            process.stdout.take().zip(process.stderr.take()).ok_or("ffmpeg has no output")?;
-        #[cfg(target_os = "linux")]
-        let _ = rustix::pipe::fcntl_setpipe_size(&stdout, 1 << 20);
+        let stderr = process.stderr.take().ok_or("ffmpeg has no log")?;
         let (sender, summary) = channel();
         let log = Some(thread::spawn(move || read_log(stderr, &sender)));
-        Ok(Self { process, frames: BufReader::with_capacity(128, stdout), summary, log })
+        Ok(Self { process, frames: BufReader::with_capacity(128, frames), summary, log })
     }
 
     /// Reads the header of the next frame, or gives `None` once ffmpeg has ended well.
@@ -132,7 +144,7 @@ impl Ffmpeg {
     }
 
     /// Waits for the process, whose output has ended, and says whether it read the whole video.
-    fn finish(&mut self) -> Result<(), Problem> {
+    fn finish(&mut self) -> Decoded<()> {
         let status = self.process.wait()?;
         let Complaints { first, truncated } =
             self.log.take().and_then(|log| log.join().ok()).unwrap_or_default();

@@ -46,7 +46,8 @@ impl Scan {
     }
 
     pub(super) fn intervals(&self) -> impl Iterator<Item = Bits<'_>> {
-        let bits = |bounds: &[usize]| Bits { data: &self.data[bounds[0]..bounds[1] + 8], position: 0, buffer: 0 };
+        let bits =
+            |bounds: &[usize]| Bits { data: &self.data[bounds[0]..bounds[1] + 8], position: 0, buffer: 0 };
         self.bounds.windows(2).map(bits)
     }
 }
@@ -66,7 +67,8 @@ impl Bits<'_> {
     #[inline(always)]
     fn refill(&mut self) -> Option<()> {
         let byte = self.position / 8;
-        self.buffer = u64::from_be_bytes(self.data.get(byte..byte + 8)?.try_into().ok()?) << (self.position % 8);
+        self.buffer =
+            u64::from_be_bytes(self.data.get(byte..byte + 8)?.try_into().ok()?) << (self.position % 8);
         Some(())
     }
 

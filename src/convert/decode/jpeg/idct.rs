@@ -34,7 +34,9 @@ pub(super) struct Quantiser([[i32; 4]; 8]);
 impl Quantiser {
     pub(super) fn new(zigzag: &[u8; 64]) -> Self {
         let factor = |row: usize, column: usize| i32::from(zigzag[ZIGZAG[row][column]]);
-        Self(std::array::from_fn(|column| PAIRS.map(|[low, high]| factor(low, column) | factor(high, column) << 16)))
+        Self(std::array::from_fn(|column| {
+            PAIRS.map(|[low, high]| factor(low, column) | factor(high, column) << 16)
+        }))
     }
 }
 
@@ -57,7 +59,9 @@ impl BlockRow {
     #[inline(always)]
     pub(super) fn block(&mut self, index: usize) -> &mut [i16; BLOCK_SPAN] {
         let coefficients: &mut [i16] = bytemuck::cast_slice_mut(&mut self.0);
-        coefficients[index / LANES * BLOCK_SPAN + index % LANES..].first_chunk_mut().expect("the row is padded")
+        coefficients[index / LANES * BLOCK_SPAN + index % LANES..]
+            .first_chunk_mut()
+            .expect("the row is padded")
     }
 }
 
@@ -87,12 +91,7 @@ pub(super) fn transform<S: Simd>(simd: S, blocks: &mut BlockRow, quantiser: &Qua
 }
 
 #[inline(always)]
-fn column_pass<S: Simd>(
-    simd: S,
-    lines: &[Line; 64],
-    quantiser: &Quantiser,
-    column: usize,
-) -> [i32x16<S>; 8] {
+fn column_pass<S: Simd>(simd: S, lines: &[Line; 64], quantiser: &Quantiser, column: usize) -> [i32x16<S>; 8] {
     let mut inputs = [i32x16::splat(simd, 0); 4];
     for (pair, [low, high]) in PAIRS.into_iter().enumerate() {
         let (low, high) = (&lines[ZIGZAG[low][column]].0, &lines[ZIGZAG[high][column]].0);

@@ -7,8 +7,6 @@ use fax::decoder::{DecodeStatus, Group3Decoder, Group4Decoder};
 use tiff::decoder::IfdDecoder;
 use tiff::tags::Tag;
 use weezl::{BitOrder, LzwStatus};
-use zune_jpeg::zune_core::bytestream::ZCursor;
-use zune_jpeg::zune_core::colorspace::ColorSpace;
 
 use super::page::{Page, unusual};
 use crate::convert::decode::raster::DEFLATE_RATIO;
@@ -16,6 +14,9 @@ use crate::convert::decode::{Decoded, Input, jpeg};
 
 /// The decompressed rows of a strip or tile.
 pub(super) type ChunkReader = Box<dyn Read + Send>;
+
+/// The offset and length of a chunk that a sparse file leaves out because it is all zero.
+pub(super) const SPARSE: (u64, u64) = (0, 0);
 
 #[derive(PartialEq)]
 pub(super) enum Compression {
@@ -97,8 +98,7 @@ pub(super) fn open(
     column: usize,
 ) -> Decoded<ChunkReader> {
     let (offset, len) = page.chunks[plane * page.chunks.len() / page.planes + row * page.columns() + column];
-    if len == 0 {
-        // Sparse files leave out the chunks that are all zero.
+    if (offset, len) == SPARSE {
         return Ok(Box::new(io::repeat(0)));
     }
     let stored = Stored { file: Arc::clone(file), offset, left: len, reversed_bits: page.reversed_bits };
@@ -223,13 +223,11 @@ fn jpeg_rows(mut stored: BufReader<Stored>, tables: &[u8], page: &Page) -> Decod
         stored.read_exact(&mut [0; 2])?;
     }
     stored.read_to_end(&mut bytes)?;
-    let stream = jpeg::Stream::new(ZCursor::new(bytes))?;
-    let len = stream.height * page.stored_row_len();
-    if stream.width == page.chunk_width && stream.height <= page.chunk_height.next_multiple_of(16) {
-        let rows = if page.ycbcr { stream.decode(ColorSpace::RGB) } else { stream.components() }?;
-        if rows.len() == len {
-            return Ok(rows);
-        }
+    let rows = jpeg::chunk(bytes, page.chunk_height.next_multiple_of(16), page.chunk_width, page.ycbcr)?;
+    if let Some((rows, _)) =
+        rows.filter(|&(_, channels)| channels * page.chunk_width == page.stored_row_len())
+    {
+        return Ok(rows);
     }
     Err(unusual("JPEG data of another size or depth than its tags say"))
 }

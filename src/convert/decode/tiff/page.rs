@@ -5,7 +5,7 @@ use std::io::Seek;
 use tiff::decoder::{Decoder, IfdDecoder, Limits};
 use tiff::tags::{ByteOrder, Tag};
 
-use super::codecs::Compression;
+use super::codecs::{Compression, SPARSE};
 use crate::DType;
 use crate::convert::decode::raster::{Colour, swap_bytes, unpack_bits};
 use crate::convert::decode::{Decoded, Input, Orientation, Problem, Purpose, Raster, TRUNCATED};
@@ -242,7 +242,7 @@ impl Page {
         let needed = self.chunk_height.min(height) as f64 * self.stored_row_len() as f64
             / self.compression.max_ratio();
         let complete = self.chunks.len() == self.planes * height.div_ceil(self.chunk_height) * self.columns();
-        if !complete || (self.chunks[0].1 > 0 && (self.chunks[0].1 as f64) < needed) {
+        if !complete || (self.chunks[0] != SPARSE && (self.chunks[0].1 as f64) < needed) {
             return Err(format!(
                 "its header claims {height}x{width} pixels, more than it holds; the file is damaged"
             )
