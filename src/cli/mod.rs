@@ -4,7 +4,6 @@ mod build;
 mod export;
 mod info;
 mod merge;
-mod preview;
 mod terminal;
 mod verify;
 
@@ -27,7 +26,6 @@ enum Command {
     Build(Box<build::Args>),
     Info(info::Args),
     Verify(verify::Args),
-    Preview(preview::Args),
     Export(export::Args),
     Merge(merge::Args),
 }
@@ -38,7 +36,6 @@ impl Command {
             Self::Build(args) => build::run(*args)?,
             Self::Info(args) => info::run(args)?,
             Self::Verify(args) => verify::run(args)?,
-            Self::Preview(args) => preview::run(args)?,
             Self::Export(args) => export::run(args)?,
             Self::Merge(args) => merge::run(args)?,
         }

@@ -6,7 +6,5 @@ pub(crate) mod export;
 pub(crate) mod info;
 mod merge;
 mod portions;
-#[cfg(feature = "cli")]
-pub(crate) mod preview;
 
 pub use merge::{MergeOptions, merge};
