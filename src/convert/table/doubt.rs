@@ -11,7 +11,9 @@ pub(super) fn doubt(column: &Column, cells: &[Option<&str>], hints: Hints) -> Op
     match &column.kind {
         Kind::Text | Kind::Category(_) if !hints.category && seems_numeric() => {
             Some(match given().find(|(_, cell)| !is_number(cell)) {
-                Some((sample, cell)) => (sample, format!("is text, since {cell:?} is not a plain number such as -1234.5")),
+                Some((sample, cell)) => {
+                    (sample, format!("is text, since {cell:?} is not a plain number such as -1234.5"))
+                }
                 None => (given().next()?.0, "is text, since its numbers are in quotes or too long".into()),
             })
         }
@@ -24,7 +26,9 @@ pub(super) fn doubt(column: &Column, cells: &[Option<&str>], hints: Hints) -> Op
         Kind::Float if hints.decimal_comma => {
             let mut pointed = given().filter(|(_, cell)| cell.contains('.')).peekable();
             let (sample, cell) = *pointed.peek()?;
-            let remark = format!("has {cell}, whose point is read as a decimal point; remove it if it marks thousands");
+            let remark = format!(
+                "has {cell}, whose point is read as a decimal point; remove it if it marks thousands"
+            );
             pointed.all(|(_, cell)| may_mark_thousands(cell, '.')).then_some((sample, remark))
         }
         _ => None,
@@ -44,5 +48,7 @@ fn resembles_number(cell: &str) -> bool {
 /// Two names that differ only in letter case, or in spaces and full stops around them.
 fn look_alikes(names: &[String]) -> Option<[&str; 2]> {
     let mut seen = HashMap::new();
-    names.iter().find_map(|name| Some([seen.insert(name.trim().trim_end_matches('.').to_lowercase(), &**name)?, name]))
+    names.iter().find_map(|name| {
+        Some([seen.insert(name.trim().trim_end_matches('.').to_lowercase(), &**name)?, name])
+    })
 }

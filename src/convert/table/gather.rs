@@ -75,7 +75,10 @@ pub(super) fn columns(
         if only_names || unnamed.is_some() && is_blank {
             continue;
         } else if clashes && !is_blank && repeats_keys() {
-            notes.extend((name != KEY).then(|| format!("table column {name:?} holds the keys, and is stored as {KEY:?}")));
+            notes.extend(
+                (name != KEY)
+                    .then(|| format!("table column {name:?} holds the keys, and is stored as {KEY:?}")),
+            );
             continue;
         }
         let is_free = |candidate: &String| !taken.contains(candidate) && !headers.contains(candidate);

@@ -15,7 +15,10 @@ const NOT_FINITE: &str = "\0number ";
 
 /// Whether a file is named, or starts, as a JSON table does.
 pub(super) fn recognises(path: &Path, text: &str) -> bool {
-    if path.extension().is_some_and(|own| ["json", "jsonl", "ndjson"].iter().any(|name| own.eq_ignore_ascii_case(name))) {
+    if path
+        .extension()
+        .is_some_and(|own| ["json", "jsonl", "ndjson"].iter().any(|name| own.eq_ignore_ascii_case(name)))
+    {
         return true;
     }
     let mut marks = text.chars().filter(|c| !c.is_whitespace());
