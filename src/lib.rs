@@ -10,7 +10,7 @@ pub mod cli;
 pub mod convert;
 mod error;
 pub mod format;
-mod kernels;
+pub mod kernels;
 #[cfg(feature = "convert")]
 pub mod ops;
 mod pool;

@@ -1,6 +1,7 @@
 //! The vocabulary shared by everything else: element types, shapes, pictures and parts of them.
 
 mod dtype;
+mod geometry;
 mod owned;
 mod plane;
 mod shape;
@@ -8,6 +9,7 @@ mod window;
 
 pub(crate) use dtype::with_element;
 pub use dtype::{DType, Element};
+pub use geometry::{Geometry, Size, centered, scale_short_side};
 pub use owned::Array;
 pub(crate) use owned::checked_shape;
 pub use plane::Plane;

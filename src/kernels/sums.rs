@@ -2,7 +2,8 @@
 
 use fearless_simd::dispatch;
 
-use super::{level, widen_f32};
+use super::convert::{fits_f32, widen};
+use super::level;
 use crate::array::{DType, Element, with_element};
 use crate::format::{ChannelSums, Grid, Layout};
 
@@ -60,8 +61,8 @@ fn add_numbers(dtype: DType, bytes: &[u8], lanes: usize, sums: &mut [ChannelSums
     let (mut singles, mut doubles) = (vec![0f32; lanes], vec![0f64; lanes]);
     for step in bytes.chunks(lanes * dtype.size()) {
         let len = step.len() / dtype.size();
-        if dtype.size() <= 2 {
-            widen_f32(dtype, step, &mut singles[..len]);
+        if fits_f32(dtype) {
+            widen(level(), dtype, step, &mut singles[..len]);
             doubles.iter_mut().zip(&singles).for_each(|(double, &single)| *double = single.into());
         } else {
             with_element!(dtype, T => doubles.iter_mut().zip(T::read_all(step)).for_each(|(to, v)| *to = v.to_f64()));

@@ -10,7 +10,9 @@ fn count<T: Element>(stretch: &[u8], wanted: impl Fn(T) -> bool) -> usize {
     T::read_all(stretch).map(|value| u8::from(wanted(value))).fold(0, u8::wrapping_add).into()
 }
 
-/// Replaces `counts` with how often each value occurs in integer `rows`, or returns false past `limit` values.
+/// Replaces `counts` with how often each value occurs in `rows`.
+///
+/// Returns false past `limit` values, or at one that is not a whole number.
 #[cfg(feature = "write")]
 pub(crate) fn tally<'a>(
     dtype: DType,
@@ -21,12 +23,13 @@ pub(crate) fn tally<'a>(
     counts.clear();
     with_element!(dtype, T => for stretch in rows.flat_map(|row| row.chunks(STRETCH * dtype.size())) {
         let mut left = stretch.len() / dtype.size();
-        let mut elements = T::read_all(stretch).map(T::to_i64);
+        let mut elements = T::read_all(stretch);
         for slot in 0.. {
             if slot == counts.len() {
-                let fresh = elements.find(|value| counts.iter().all(|(known, _)| known != value));
-                let Some(fresh) = fresh.filter(|_| slot < limit) else { return false };
-                counts.push((fresh, 0));
+                let fresh = elements.find(|&value| counts.iter().all(|&(known, _)| T::from_i64(known) != value));
+                let fresh = fresh.filter(|&value| slot < limit && T::from_i64(value.to_i64()) == value);
+                let Some(fresh) = fresh else { return false };
+                counts.push((fresh.to_i64(), 0));
             }
             let value = T::from_i64(counts[slot].0);
             let found = count(stretch, |element: T| element == value);

@@ -91,7 +91,7 @@ impl Field {
 
     /// A mask's values in the files, whatever the subset, each with its number of pixels.
     ///
-    /// `None` for a mask of floats or of very many values, and for other roles.
+    /// `None` for a mask of fractions or of very many values, and for other roles.
     pub fn values(&self) -> Result<Option<Vec<(i64, u64)>>> {
         let mut totals = BTreeMap::new();
         for attributes in self.attributes_by_file() {

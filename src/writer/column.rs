@@ -60,7 +60,7 @@ impl Column {
             ids: spec.names.iter().cloned().zip(0..).collect(),
             names: spec.names.clone(),
             settled_names: spec.names.len(),
-            values: (spec.role == Role::Mask && !spec.dtype.is_float()).then(BTreeMap::new),
+            values: (spec.role == Role::Mask).then(BTreeMap::new),
             stats: BTreeMap::new(),
             open: None,
             spec,
@@ -144,7 +144,7 @@ impl Column {
         self.settled_names = self.names.len();
         let row = open.as_ref().map(|open| Row { bytes: self.len..self.len + open.len, shape: open.shape });
         self.index_row(spool, sample, row.as_ref())?;
-        if self.spec.role == Role::Mask && !self.spec.dtype.is_float() {
+        if self.spec.role == Role::Mask {
             self.index_values(spool, open.as_ref())?;
         }
         let Some(open) = open else { return Ok(()) };

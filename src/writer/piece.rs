@@ -165,8 +165,7 @@ impl FieldSpec {
         if *layout != Layout::Plain {
             bytes = rearrange(*layout, grid, &bytes)?.into();
         }
-        let indexed = *role == Role::Mask && !dtype.is_float();
-        let tallies = indexed.then(|| self.tally(grid, first_row, &bytes)).flatten();
+        let tallies = (*role == Role::Mask).then(|| self.tally(grid, first_row, &bytes)).flatten();
         Ok(Piece { kind: (*dtype, *role, *layout), shape, first_row, bytes, sums, tallies })
     }
 

@@ -1,0 +1,276 @@
+//! The one pixel pipeline, for the converter, the loader and previews.
+
+use fearless_simd::{Level, dispatch};
+
+use super::convert::{Order, cast, fits_f32, map_f64, narrow, reorder, widen};
+use super::fused::{self, Pass};
+use super::resize::{Resizer, room};
+use super::{copy_rows, level};
+use crate::array::{Array, DType, Element, Geometry, Plane, Shape, Size, with_element};
+use crate::error::require;
+use crate::{Error, Result};
+
+/// `(value - mean) / std` for each channel, with integer images counted as 0 to 1. One number serves all channels.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Normalize {
+    /// Subtracted first.
+    pub mean: Vec<f64>,
+    /// Then divided by.
+    pub std: Vec<f64>,
+}
+
+/// Memory that one thread reuses from picture to picture.
+#[derive(Default)]
+pub struct Scratch {
+    resizer: Resizer,
+    rows: RowScratch,
+}
+
+#[derive(Default)]
+struct RowScratch {
+    affine: Vec<(f64, f64)>,
+    reordered: Vec<u8>,
+    floats: Vec<f32>,
+    scales: Vec<f32>,
+    shifts: Vec<f32>,
+}
+
+/// Where one picture goes.
+pub(crate) struct Canvas<'a> {
+    pub bytes: &'a mut [u8],
+    pub row_stride: usize,
+    /// Bytes from one channel's plane to the next; `None` if the channels are interleaved.
+    pub plane_stride: Option<usize>,
+}
+
+/// What happens to the values of a field's pictures. A [`Geometry`] says what happens to their places.
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    from: DType,
+    to: DType,
+    is_mask: bool,
+    /// Scale and shift: one pair for all channels, or one for each. Empty if values stay as they are.
+    affine: Vec<(f64, f64)>,
+    ignore: Option<i64>,
+    level: Level,
+}
+
+impl Recipe {
+    /// For images: resized by antialiased bilinear, and scaled so that white stays white in the new type.
+    pub fn image(from: DType, to: DType, normalize: Option<&Normalize>) -> Result<Self> {
+        require!(
+            to == from || to.is_float() || matches!(to, DType::U8 | DType::U16),
+            "images cannot become {}; use a float type, uint8 or uint16",
+            to.long_name()
+        );
+        let scale = to.white() / from.white();
+        let mut affine = if scale == 1.0 { Vec::new() } else { vec![(scale, 0.0)] };
+        if let Some(Normalize { mean, std }) = normalize {
+            require!(to.is_float(), "normalize needs a float dtype, not {}", to.long_name());
+            let channels = mean.len().max(std.len());
+            let fits = |values: &[f64]| channels > 0 && [1, channels].contains(&values.len());
+            require!(fits(mean) && fits(std), "normalize has {} means but {} stds", mean.len(), std.len());
+            let pairs = mean.iter().cycle().zip(std.iter().cycle()).take(channels);
+            affine = pairs.map(|(mean, std)| (scale / std, -mean / std)).collect();
+            require!(
+                std.iter().all(|std| *std > 0.0 && std.is_finite())
+                    && mean.iter().all(|mean| mean.is_finite()),
+                "normalize needs finite means and positive stds, not {mean:?} and {std:?}"
+            );
+        }
+        Ok(Self { from, to, is_mask: false, affine, ignore: None, level: level() })
+    }
+
+    /// For masks: resized by nearest neighbour, never scaled, and padded with the ignore value.
+    ///
+    /// As `bool`, a mask is true where it is neither 0 nor ignored.
+    pub fn mask(from: DType, to: DType, ignore: Option<i64>) -> Result<Self> {
+        if let Some(ignore) = ignore.filter(|_| to != DType::Bool) {
+            require!(to.holds(ignore), "{} cannot hold the ignore value {ignore}", to.long_name());
+        }
+        Ok(Self { from, to, is_mask: true, affine: Vec::new(), ignore, level: level() })
+    }
+
+    #[cfg(test)]
+    pub(super) fn with_level(self, level: Level) -> Self {
+        Self { level, ..self }
+    }
+
+    /// The element type of the output.
+    pub fn dtype(&self) -> DType {
+        self.to
+    }
+
+    /// Whether values come out as they went in.
+    pub fn keeps_values(&self) -> bool {
+        self.from == self.to && self.affine.is_empty()
+    }
+
+    /// Fails unless the recipe suits pictures of this many channels.
+    pub(crate) fn check_channels(&self, channels: usize) -> Result<()> {
+        let given = self.affine.len();
+        require!(
+            given <= 1 || given == channels,
+            "normalize has {given} values, but the images have {channels} channels"
+        );
+        Ok(())
+    }
+
+    /// Runs the pipeline on a whole picture. The result is `HWC` for an image and `HW` for a mask.
+    pub fn apply(&self, picture: &Plane<'_>, geometry: &Geometry, scratch: &mut Scratch) -> Result<Array> {
+        let Geometry { source, canvas, .. } = geometry;
+        require!(
+            source.bottom() <= picture.height && source.right() <= picture.width,
+            "{source:?} is outside the picture"
+        );
+        let shape = Shape::new(&[canvas.0, canvas.1, picture.channels][..if self.is_mask { 2 } else { 3 }]);
+        let len =
+            shape.byte_len(self.to.size()).ok_or_else(|| Error::Invalid(format!("{shape} is too large")))?;
+        let mut bytes = vec![0; len];
+        let canvas = Canvas { bytes: &mut bytes, row_stride: len / canvas.0.max(1), plane_stride: None };
+        self.paint(&picture.crop(geometry.needs()), geometry, canvas, scratch)?;
+        Array::new(self.to, &shape, bytes)
+    }
+
+    /// Fills `bytes` with padding.
+    pub(crate) fn pad(&self, bytes: &mut [u8]) {
+        match self.ignore.filter(|&ignore| ignore != 0 && self.to != DType::Bool) {
+            None => bytes.fill(0),
+            Some(ignore) => {
+                with_element!(self.to, T => for element in bytes.chunks_exact_mut(size_of::<T>()) {
+                    element.copy_from_slice(bytemuck::bytes_of(&T::from_i64(ignore)));
+                })
+            }
+        }
+    }
+
+    /// Fills with padding whatever lies outside the `size` pixels at `origin` of a canvas of `whole` pixels.
+    pub(crate) fn pad_around(
+        &self,
+        canvas: &mut Canvas<'_>,
+        channels: usize,
+        whole: Size,
+        origin: Size,
+        size: Size,
+    ) {
+        let (planes, pixel_len) = canvas.planes(channels, self.to);
+        for (plane, y) in (0..planes).flat_map(|plane| (0..whole.0).map(move |y| (plane, y))) {
+            let row = canvas.row(plane, y, whole.1 * pixel_len);
+            let covered =
+                if (origin.0..origin.0 + size.0).contains(&y) { origin.1..origin.1 + size.1 } else { 0..0 };
+            self.pad(&mut row[..covered.start * pixel_len]);
+            self.pad(&mut row[covered.end * pixel_len..]);
+        }
+    }
+
+    /// Runs the pipeline on `plane`, which holds what [`Geometry::needs`], and writes every pixel of the canvas.
+    pub(crate) fn paint(
+        &self,
+        plane: &Plane<'_>,
+        geometry: &Geometry,
+        mut canvas: Canvas<'_>,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
+        let (Geometry { keep, origin, hflip, vflip, .. }, channels) = (*geometry, plane.channels);
+        require!(plane.dtype == self.from, "the picture is {}, not {}", plane.dtype, self.from);
+        self.check_channels(channels)?;
+        if (keep.height, keep.width) != geometry.canvas {
+            self.pad_around(&mut canvas, channels, geometry.canvas, origin, (keep.height, keep.width));
+        }
+        if keep.is_empty() || channels == 0 {
+            return Ok(());
+        }
+        require!(!geometry.source.is_empty(), "a picture without pixels cannot be resized");
+        let plane = match geometry.resizes() {
+            false => *plane,
+            true if self.is_mask => scratch.resizer.nearest(plane, geometry),
+            true => scratch.resizer.bilinear(self.level, plane, geometry),
+        };
+
+        let start = origin.0 * canvas.row_stride + origin.1 * canvas.planes(channels, self.to).1;
+        let plane_stride = canvas.plane_stride.filter(|_| channels > 1);
+        let mut canvas = Canvas { bytes: &mut canvas.bytes[start..], plane_stride, ..canvas };
+        if plane.dtype == self.to && self.affine.is_empty() && !hflip && !vflip && plane_stride.is_none() {
+            let row_len = plane.width * plane.pixel_len();
+            copy_rows(plane.bytes, plane.stride, canvas.bytes, canvas.row_stride, plane.height, row_len);
+            return Ok(());
+        }
+        let mut affine = std::mem::take(&mut scratch.rows.affine);
+        affine.clear();
+        affine.extend(self.affine.iter().cycle().take(channels));
+        let pass = Pass { hflip, vflip, to: self.to, affine: (!affine.is_empty()).then_some(&affine) };
+        if !fused::run(self.level, &plane, &pass, &mut canvas) {
+            self.row_by_row(&plane, &pass, &mut canvas, &mut scratch.rows);
+        }
+        scratch.rows.affine = affine;
+        Ok(())
+    }
+
+    /// The general path: each row is reordered, widened, scaled and narrowed while it is in the nearest cache.
+    fn row_by_row(
+        &self,
+        plane: &Plane<'_>,
+        pass: &Pass<'_>,
+        canvas: &mut Canvas<'_>,
+        scratch: &mut RowScratch,
+    ) {
+        let (from, to, level, channels) = (plane.dtype, self.to, self.level, plane.channels);
+        let (planes, pixel_len) = canvas.planes(channels, to);
+        let elements = plane.width * channels / planes;
+        let channel_at =
+            |number: usize, position: usize| if planes > 1 { number } else { position % channels };
+        if let Some(affine) = pass.affine {
+            let pairs =
+                (0..planes).flat_map(|number| (0..elements).map(move |at| affine[channel_at(number, at)]));
+            (scratch.scales, scratch.shifts) =
+                pairs.map(|(scale, shift)| (scale as f32, shift as f32)).unzip();
+        }
+        let (floats, reordered) =
+            (room(&mut scratch.floats, elements), room(&mut scratch.reordered, elements * from.size()));
+
+        for (y, number) in (0..plane.height).flat_map(|y| (0..planes).map(move |number| (y, number))) {
+            let mut row = plane.row(if pass.vflip { plane.height - 1 - y } else { y });
+            let out = canvas.row(number, y, plane.width * pixel_len);
+            let order = Order {
+                element_len: from.size(),
+                channels,
+                only: (planes > 1).then_some(number),
+                flip: pass.hflip,
+            };
+            if from == to && pass.affine.is_none() {
+                reorder(level, order, row, out);
+                continue;
+            } else if order.flip || order.only.is_some() {
+                reorder(level, order, row, reordered);
+                row = reordered;
+            }
+            match pass.affine {
+                None => cast(from, row, to, out, self.ignore),
+                Some(_) if fits_f32(from) && fits_f32(to) => {
+                    widen(level, from, row, floats);
+                    let affine =
+                        scratch.scales[number * elements..].iter().zip(&scratch.shifts[number * elements..]);
+                    dispatch!(level, _simd => for (value, (scale, shift)) in floats.iter_mut().zip(affine) {
+                        *value = *value * scale + shift;
+                    });
+                    narrow(level, floats, to, out);
+                }
+                Some(affine) => map_f64(from, row, to, out, |at, value| {
+                    let (scale, shift) = affine[channel_at(number, at)];
+                    value * scale + shift
+                }),
+            }
+        }
+    }
+}
+
+impl Canvas<'_> {
+    /// How many planes a picture takes, and the bytes of a pixel in each.
+    fn planes(&self, channels: usize, dtype: DType) -> (usize, usize) {
+        if self.plane_stride.is_some() { (channels, dtype.size()) } else { (1, channels * dtype.size()) }
+    }
+
+    fn row(&mut self, plane: usize, y: usize, len: usize) -> &mut [u8] {
+        &mut self.bytes[plane * self.plane_stride.unwrap_or(0) + y * self.row_stride..][..len]
+    }
+}
