@@ -59,6 +59,9 @@ pub(super) struct Args {
     /// The tables' column that names the samples [default: the one that fits]
     #[arg(long, value_name = "COLUMN", help_heading = "Fields")]
     on: Option<String>,
+    /// The tables' column that gives the keys [default: the captures]
+    #[arg(long, value_name = "COLUMN", help_heading = "Fields")]
+    key: Option<String>,
     /// Store a text column as ids; split and a textual label always are
     #[arg(long, value_name = "COLUMN", help_heading = "Fields")]
     category: Vec<String>,
@@ -118,6 +121,7 @@ impl From<Args> for Options {
             polygons: args.polygons,
             tables: args.table,
             on: args.on,
+            key: args.key,
             categories: args.category,
             ignore: args.ignore.unwrap_or_default(),
             resize: args.resize,

@@ -4,6 +4,7 @@ use super::inputs::{Inputs, Origin};
 use super::join::Samples;
 use super::table::{self, Cell, Column, Kind, Lookup};
 use crate::error::require;
+use crate::format::{KEY, SPLIT};
 use crate::{Error, Result};
 
 /// Where a column's values come from.
@@ -65,7 +66,7 @@ impl Columns {
         notes: &mut Vec<String>,
     ) -> Result<(Self, Rowless)> {
         let (options, samples) = (&inputs.options, &inputs.samples);
-        taken.extend(["key", "split"].map(String::from));
+        taken.extend([KEY, SPLIT].map(String::from));
         let mut claim = |wanted: &str, what: &str| {
             let others = (2..).map(|number| format!("{wanted}_name{number}"));
             let mut names = [wanted.to_owned(), format!("{wanted}_name")].into_iter().chain(others);
@@ -81,7 +82,7 @@ impl Columns {
 
         let mut fields = Vec::new();
         // A lone `{key}` is the key itself.
-        for capture in samples.captures.iter().filter(|_| samples.captures != ["key"]) {
+        for capture in samples.captures.iter().filter(|_| samples.captures != [KEY]) {
             let name = claim(capture, &format!("{{{capture}}}"));
             let values = if capture == "label" || options.categories.contains(&name) {
                 Values::Listed(category(&name, samples, |sample| samples.capture(sample, capture)))
@@ -101,20 +102,18 @@ impl Columns {
 
         let listed =
             |column: Column| ColumnField { name: column.name.clone(), values: Values::Listed(column) };
-        let (mut split, mut rowless) = (None, Rowless::default());
+        let mut joined = table::Joined::default();
         if let Some(lookup) = lookup.filter(|_| !options.tables.is_empty()) {
-            let (tables, on, categories) = (&options.tables, options.on.as_deref(), &options.categories);
-            let joined = table::join(lookup, &table::Request { tables, on, key: None, categories, taken })?;
-            fields.extend(joined.columns.into_iter().map(listed));
-            notes.extend(joined.notes);
-            (split, rowless) =
-                (joined.split, Rowless { samples: joined.unpaired, error: joined.unpaired_error });
+            let (tables, on, key) = (&options.tables, options.on.as_deref(), options.key.as_deref());
+            joined = table::join(lookup, &table::Request { tables, on, key, categories: &options.categories, taken })?;
         }
+        fields.extend(joined.columns.into_iter().map(listed));
+        notes.extend(joined.notes);
+        let rowless = Rowless { samples: joined.unpaired, error: joined.unpaired_error };
         let has_folders = (0..samples.len()).any(|sample| samples.split(sample).is_some());
-        let split =
-            split.or_else(|| has_folders.then(|| category("split", samples, |sample| samples.split(sample))));
-        let key =
-            (!samples.captures.is_empty()).then(|| ColumnField { name: "key".into(), values: Values::Key });
+        let split = joined.split.or_else(|| has_folders.then(|| category(SPLIT, samples, |sample| samples.split(sample))));
+        let captured = (!samples.captures.is_empty()).then(|| ColumnField { name: KEY.into(), values: Values::Key });
+        let key = joined.key.map(listed).or(captured);
         let place = split.is_some().then_some(usize::from(key.is_some()));
         fields.splice(0..0, key.into_iter().chain(split.map(listed)));
 
@@ -123,7 +122,7 @@ impl Columns {
                 field.name.eq_ignore_ascii_case(wanted) && matches!(field.kind(), Kind::Category(_))
             };
             let names: Vec<_> =
-                fields.iter().map(|field| field.name.as_str()).filter(|name| *name != "key").collect();
+                fields.iter().map(|field| field.name.as_str()).filter(|name| *name != KEY).collect();
             require!(
                 fields.iter().any(is_it),
                 "--category {wanted} names no capture or table column; there are: {}",
@@ -131,6 +130,14 @@ impl Columns {
             );
         }
         Ok((Self { fields, split: place }, rowless))
+    }
+
+    /// A sample's key, from a table or else from its path.
+    pub fn key<'a>(&'a self, samples: &'a Samples, sample: usize) -> Option<&'a str> {
+        match self.fields.first().filter(|field| field.name == KEY)?.get(samples, sample)? {
+            Cell::Text(key) => Some(key),
+            _ => None,
+        }
     }
 
     /// A sample's split, from a table or else from its path.

@@ -261,6 +261,8 @@ pub struct Options {
     pub tables: Vec<PathBuf>,
     /// The tables' column that names the samples.
     pub on: Option<String>,
+    /// The tables' column that gives the samples their keys, in place of the captures.
+    pub key: Option<String>,
     /// Text columns to store as ids.
     pub categories: Vec<String>,
     /// The mask value that means "not labelled".
@@ -304,10 +306,9 @@ impl Options {
             has_images || self.polygons.is_empty(),
             "--polygons needs images, for the size of its masks"
         );
-        require!(
-            self.on.is_none() || !self.tables.is_empty(),
-            "--on names a column of a --table, but none is given"
-        );
+        for (flag, column) in [("--on", &self.on), ("--key", &self.key)] {
+            require!(column.is_none() || !self.tables.is_empty(), "{flag} names a column of a --table, but none is given");
+        }
         require!(self.threads.is_none_or(|threads| threads.get() <= 1024), "--threads can be at most 1024");
         let sides = match self.resize {
             Some(Resize::Exact(height, width)) => [height, width],

@@ -58,7 +58,7 @@ impl Plan {
         if !inputs.options.tables.is_empty() {
             let name = |sample: &u32| {
                 let sample = *sample as usize;
-                (columns.split(samples, sample).unwrap_or(""), samples.key(sample).unwrap_or(""))
+                (columns.split(samples, sample).unwrap_or(""), columns.key(samples, sample).unwrap_or(""))
             };
             order.sort_by(|a, b| natural(name(a).0, name(b).0).then_with(|| natural(name(a).1, name(b).1)));
         }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::decode::{Count, Header, Purpose};
 use super::inputs::{Inputs, Origin};
 use super::options::{Channels, Options, Tile};
-use super::sizing::axes;
+use super::sizing::geometry;
 use super::wording::counted;
 use crate::array::{MAX_DIMS, Shape};
 use crate::error::require;
@@ -32,7 +32,7 @@ pub(super) struct ArrayField {
 /// The shape of a source picture after `--resize`.
 pub(super) fn stored_shape(options: &Options, purpose: Purpose, mut shape: Shape) -> Shape {
     if purpose != Purpose::Tensor {
-        [shape[0], shape[1]] = axes(options, shape[0], shape[1]).map(|axis| axis.stored);
+        (shape[0], shape[1]) = geometry(options, &shape).canvas;
     }
     shape
 }
@@ -207,7 +207,7 @@ fn common_dtype(
 }
 
 /// Whether every value of `narrow` is also one of `wide`.
-fn holds_all(wide: DType, narrow: DType) -> bool {
+pub(super) fn holds_all(wide: DType, narrow: DType) -> bool {
     let is_signed = |dtype: DType| dtype.holds(-1);
     let is_wider = wide.size() > narrow.size();
     wide == narrow

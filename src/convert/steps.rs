@@ -5,7 +5,8 @@ use std::iter;
 use super::decode::{Count, Purpose, Rows, Source};
 use super::inputs::Origin;
 use super::plan::Plan;
-use super::schema::{ArrayField, stored_shape};
+use super::schema::ArrayField;
+use super::sizing::{geometry, is_identity};
 use crate::array::Shape;
 use crate::{Array, Error, Result};
 
@@ -129,7 +130,7 @@ impl Plan {
             return false;
         }
         let header = inputs.header(sample, field.origin);
-        let keeps_size = || stored_shape(&inputs.options, field.purpose, header.shape) == header.shape;
+        let keeps_size = || field.purpose == Purpose::Tensor || is_identity(&geometry(&inputs.options, &header.shape));
         header.count != Count::Still
             || (!field.is_sequence && self.frame_len(sample, field) > BANDS_ABOVE && keeps_size())
     }

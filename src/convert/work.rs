@@ -7,10 +7,10 @@ use super::decode::{Count, Purpose, Source};
 use super::faults::require_same_size;
 use super::inputs::Origin;
 use super::pipeline::Outlet;
-use super::pixels::{conform, filled};
+use super::pixels::{conform, unlabelled};
 use super::plan::Plan;
 use super::schema::ArrayField;
-use super::sizing::axes;
+use super::sizing::{geometry, place};
 use super::steps::{JOB_LEN, Job, Reference, STEP_COST, Step, Unit, Units, blame};
 use super::table::{Cell, Kind};
 use crate::{Array, DType, Error, FieldSpec, Layout, Piece, Result, Role};
@@ -113,17 +113,14 @@ impl<'a> Worker<'a> {
                 top = Some(first_row);
                 band
             }
-            (Unit::Unlabelled(image), _) => {
-                let shape = field.frame_shape(options, image[..2].iter().copied().collect());
-                return spec.encode_frame(filled(field.dtype, &shape, field.ignore.unwrap_or(0))?);
-            }
+            (Unit::Unlabelled(image), _) => return spec.encode_frame(unlabelled(field, options, &image)?),
             (Unit::Drawn(frame, image), Origin::Polygons(polygons)) => {
                 inputs.polygons[polygons].1.mask(sample, frame, image[0], image[1])?
             }
             (Unit::Points(image), Origin::Points(polygons)) => {
-                let [down, across] = axes(options, image[0], image[1]);
+                let geometry = geometry(options, &image);
                 let step = inputs.is_sequence(Origin::Polygons(polygons)).then(|| options.frame_step());
-                inputs.polygons[polygons].1.points(sample, step, |[x, y]| [across.place(x), down.place(y)])
+                inputs.polygons[polygons].1.points(sample, step, |point| place(&geometry, point))
             }
             _ => unreachable!("only polygons are drawn"),
         };
