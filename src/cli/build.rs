@@ -8,11 +8,11 @@ use std::time::Instant;
 use indicatif::ProgressBar;
 
 use super::{Failure, terminal};
-use crate::DType;
 use crate::convert::{
     Channels, Each, Exif, Fit, Ignore, Named, OnError, Options, Part, Pattern, Plan, Progress, Resize, Stage,
     Tile,
 };
+use crate::{DType, Error, Writer};
 
 const EXAMPLES: &str = "\
 Patterns:
@@ -143,11 +143,18 @@ impl From<Args> for Options {
 pub(super) fn run(args: Args) -> Result<(), Failure> {
     let (options, started) = (Options::from(args), Instant::now());
     options.validate().map_err(Failure::Usage)?;
-    let dry_run = options.dry_run;
+    let (dry_run, output) = (options.dry_run, options.output.clone());
     let plan = with_bar(|report| Plan::new(options, report))?;
     terminal::say(&plan);
     if !dry_run {
-        let built = with_bar(|report| plan.run(report))?;
+        let built =
+            with_bar(|report| plan.run(report)).map_err(|error| match Writer::partial_folder(&output) {
+                Ok(work) if work.exists() && matches!(error, Error::Io { .. }) => Error::Invalid(format!(
+                    "{error}\nRun the same command again to go on from {}",
+                    work.display()
+                )),
+                _ => error,
+            })?;
         terminal::say(format_args!("{built} in {:.1} s", started.elapsed().as_secs_f64()));
     }
     Ok(())

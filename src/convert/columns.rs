@@ -105,14 +105,20 @@ impl Columns {
         let mut joined = table::Joined::default();
         if let Some(lookup) = lookup.filter(|_| !options.tables.is_empty()) {
             let (tables, on, key) = (&options.tables, options.on.as_deref(), options.key.as_deref());
-            joined = table::join(lookup, &table::Request { tables, on, key, categories: &options.categories, taken })?;
+            joined = table::join(
+                lookup,
+                &table::Request { tables, on, key, categories: &options.categories, taken },
+            )?;
         }
         fields.extend(joined.columns.into_iter().map(listed));
         notes.extend(joined.notes);
         let rowless = Rowless { samples: joined.unpaired, error: joined.unpaired_error };
         let has_folders = (0..samples.len()).any(|sample| samples.split(sample).is_some());
-        let split = joined.split.or_else(|| has_folders.then(|| category(SPLIT, samples, |sample| samples.split(sample))));
-        let captured = (!samples.captures.is_empty()).then(|| ColumnField { name: KEY.into(), values: Values::Key });
+        let split = joined
+            .split
+            .or_else(|| has_folders.then(|| category(SPLIT, samples, |sample| samples.split(sample))));
+        let captured =
+            (!samples.captures.is_empty()).then(|| ColumnField { name: KEY.into(), values: Values::Key });
         let key = joined.key.map(listed).or(captured);
         let place = split.is_some().then_some(usize::from(key.is_some()));
         fields.splice(0..0, key.into_iter().chain(split.map(listed)));

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::fmt::Write;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -278,29 +278,50 @@ pub(super) fn discover(options: &Options, notes: &mut Vec<String>) -> Result<(Ve
     }
     let captures = joined_captures(&fields)?;
 
-    let patterns: Vec<Pattern> = fields.iter().flat_map(|field| field.patterns.clone()).collect();
-    let (mut unmatched, mut seen, hasher) = (Examples::default(), HashSet::new(), RandomState::new());
-    let mut passed = |pattern: &Pattern, path: PathBuf| {
-        let is_picture = matches!(file_kind(&path), Some(FileKind::Image | FileKind::Video));
-        let is_stray =
-            is_picture && !pattern.is_literal() && !patterns.iter().any(|other| other.covers(&path));
-        if is_stray && seen.insert(hasher.hash_one(&path)) {
-            unmatched.push(path.display());
-        }
-    };
+    let patterns = fields.iter().flat_map(|field| field.patterns.clone()).collect();
+    let mut strays = Strays { patterns, ..Strays::default() };
     for field in &mut fields {
+        let passed = |pattern: &Pattern, path| strays.consider(pattern, path);
         match listing.take() {
-            Some(files) => take_listing(field, files, &captures, &mut passed)?,
-            None => field.search(&captures, &mut passed)?,
+            Some(files) => take_listing(field, files, &captures, passed)?,
+            None => field.search(&captures, passed)?,
         }
     }
-    if unmatched.count() > 0 {
-        notes.push(format!(
-            "no pattern matches {}, left out: {unmatched}",
-            counted(unmatched.count(), "image or video file")
-        ));
+    if strays.pictures.count() > 0 {
+        let count = counted(strays.pictures.count(), "image or video file");
+        notes.push(format!("no pattern matches {count}, left out: {}", strays.pictures));
+    }
+    if strays.links.count() > 0 {
+        notes.push(format!("{}, left out: {}", counted(strays.links.count(), "broken link"), strays.links));
     }
     Ok((fields, captures))
+}
+
+/// What lies among the inputs, may have been meant as one, and belongs to no field.
+#[derive(Default)]
+struct Strays {
+    /// Of all fields.
+    patterns: Vec<Pattern>,
+    pictures: Examples,
+    links: Examples,
+    /// Hashes of their paths, since several fields may search one folder.
+    seen: HashSet<u64>,
+}
+
+impl Strays {
+    /// Takes note of a file that `pattern` did not match.
+    fn consider(&mut self, pattern: &Pattern, path: PathBuf) {
+        let examples = match file_kind(&path) {
+            _ if pattern.is_literal() => return,
+            Some(FileKind::Image | FileKind::Video) => &mut self.pictures,
+            None if walk::is_lost_folder(&path) => &mut self.links,
+            _ => return,
+        };
+        let hash = self.seen.hasher().hash_one(&path);
+        if !self.patterns.iter().any(|other| other.covers(&path)) && self.seen.insert(hash) {
+            examples.push(path.display());
+        }
+    }
 }
 
 /// Fills the field of a folder argument from the files that were listed to infer its patterns.

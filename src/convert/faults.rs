@@ -1,6 +1,6 @@
 //! Finds the samples that cannot be used, as far as names and headers tell.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use super::columns::Columns;
@@ -8,7 +8,6 @@ use super::decode::{Count, Header, Purpose};
 use super::inputs::{Inputs, Origin};
 use super::schema::stored_shape;
 use crate::array::Shape;
-use crate::error::require;
 use crate::{Error, Result};
 
 /// Judges samples, knowing which fields each split has.
@@ -20,50 +19,71 @@ pub(super) struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    /// Fails if two fields never meet in a sample, since then a pattern is wrong rather than a file missing.
+    /// Fails where a pattern seems to be wrong, rather than a file missing.
     pub fn new(inputs: &'a Inputs, columns: &'a Columns, notes: &mut Vec<String>) -> Result<Self> {
         let fields = &inputs.samples.fields;
         let mut present: BTreeMap<_, Vec<bool>> = BTreeMap::new();
-        let mut meets_first = vec![false; fields.len()];
         for sample in 0..inputs.samples.len() {
             let split = present
                 .entry(columns.split(&inputs.samples, sample))
                 .or_insert_with(|| vec![false; fields.len()]);
-            for field in (0..fields.len()).filter(|&field| inputs.has(sample, Origin::Files(field))) {
-                split[field] = true;
-                meets_first[field] |= inputs.has(sample, Origin::Files(0));
-            }
+            (0..fields.len()).for_each(|field| split[field] |= inputs.has(sample, Origin::Files(field)));
         }
+        let judge = Self { inputs, columns, present };
         for (number, field) in fields.iter().enumerate() {
-            let example = |field: &super::discover::Found| {
-                let names = [field.files[0].split(), field.files[0].key()];
-                format!("{} is the sample {:?}", field.path(0).display(), names.join("/").trim_matches('/'))
-            };
-            require!(
-                meets_first[number],
-                "no file of {} pairs with one of {}: {}, and {}. The captures must take the same text in both patterns",
-                field.name,
-                fields[0].name,
-                example(field),
-                example(&fields[0])
-            );
-            let lacking: BTreeSet<_> =
-                present.iter().filter(|split| !split.1[number]).filter_map(|split| *split.0).collect();
-            if !lacking.is_empty() {
-                notes.push(format!(
-                    "{} is absent from the split {}",
-                    field.name,
-                    Vec::from_iter(lacking).join(" and the split ")
-                ));
-            }
+            judge.require_pairs(number)?;
+            let lacking = judge.present.iter().filter(|split| !split.1[number]).filter_map(|split| *split.0);
+            notes.extend(lacking.map(|split| format!("{} is absent from the split {split}", field.name)));
         }
-        Ok(Self { inputs, columns, present })
+        Ok(judge)
+    }
+
+    /// Fails if a field never meets the first in a sample, or if the two name a split differently.
+    fn require_pairs(&self, field: usize) -> Result<()> {
+        let samples = &self.inputs.samples;
+        let has = |sample, field| self.inputs.has(sample, Origin::Files(field));
+        // The samples whose whole split lacks a field.
+        let without = |field: usize| {
+            (0..samples.len()).filter(move |&sample| !has(sample, field) && !self.expected(sample)[field])
+        };
+        let unmet = if (0..samples.len()).any(|sample| has(sample, 0) && has(sample, field)) {
+            let orphans: HashMap<_, _> = without(0)
+                .filter(|&sample| has(sample, field))
+                .map(|sample| (samples.key(sample), sample))
+                .collect();
+            let twin = |sample| Some([*orphans.get(&samples.key(sample))?, sample]);
+            let pair = without(field).filter(|&sample| has(sample, 0)).find_map(twin);
+            pair.map(|[orphan, twin]| [samples.files(orphan, field).start, samples.files(twin, 0).start])
+        } else {
+            Some([0, 0])
+        };
+        let Some([own, first]) = unmet else { return Ok(()) };
+        let describe = |field: usize, file: usize| {
+            let (field, found) = (&samples.fields[field], &samples.fields[field].files[file]);
+            let name = [found.split(), found.key()].join("/");
+            format!(
+                "{} is the sample {:?} of {}",
+                field.path(file).display(),
+                name.trim_matches('/'),
+                field.name
+            )
+        };
+        Err(Error::Invalid(format!(
+            "the files do not pair up: {}, but {}. The captures must take the same text in both patterns",
+            describe(field, own),
+            describe(0, first)
+        )))
+    }
+
+    /// Which fields of files a sample's split has.
+    fn expected(&self, sample: usize) -> &[bool] {
+        &self.present[&self.columns.split(&self.inputs.samples, sample)]
     }
 
     /// Fails with the sample's first fault.
     pub fn check(&self, sample: usize) -> Result<()> {
         let inputs = self.inputs;
-        let expected = &self.present[&self.columns.split(&inputs.samples, sample)];
+        let expected = self.expected(sample);
         for (number, field) in inputs.samples.fields.iter().enumerate() {
             if inputs.has(sample, Origin::Files(number)) {
                 self.check_files(sample, number)?;

@@ -41,8 +41,14 @@ pub(super) fn infer(folder: &Path, each: Each) -> Result<Inferred> {
         let pattern = Pattern::below(folder.parent().unwrap_or(folder), &escape(&name.to_string_lossy()))?;
         return Ok(Inferred { patterns: vec![pattern], files: vec![name.into()] });
     }
-    let known = |file: &Result<PathBuf>| file.as_ref().map_or(true, |path| file_kind(path).is_some());
-    let mut files: Vec<PathBuf> = walk::files(folder, None).filter(known).collect::<Result<_>>()?;
+    let (mut files, mut lost) = (Vec::new(), Vec::new());
+    for path in walk::files(folder, None) {
+        match path? {
+            path if file_kind(&path).is_some() => files.push(path),
+            path if walk::is_lost_folder(&folder.join(&path)) => lost.push(path),
+            _ => {}
+        }
+    }
     // Arrays beside pictures are usually labels or features.
     if files.iter().any(|path| file_kind(path) != Some(FileKind::Array)) {
         files.retain(|path| file_kind(path) != Some(FileKind::Array));
@@ -77,6 +83,7 @@ pub(super) fn infer(folder: &Path, each: Each) -> Result<Inferred> {
         levels.extend(is_frame.then(|| "*".to_owned()));
         patterns.push(Pattern::below(folder, &format!("{}.{extension}", levels.join("/")))?);
     }
+    files.append(&mut lost);
     Ok(Inferred { patterns, files })
 }
 

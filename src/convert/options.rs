@@ -307,7 +307,10 @@ impl Options {
             "--polygons needs images, for the size of its masks"
         );
         for (flag, column) in [("--on", &self.on), ("--key", &self.key)] {
-            require!(column.is_none() || !self.tables.is_empty(), "{flag} names a column of a --table, but none is given");
+            require!(
+                column.is_none() || !self.tables.is_empty(),
+                "{flag} names a column of a --table, but none is given"
+            );
         }
         require!(self.threads.is_none_or(|threads| threads.get() <= 1024), "--threads can be at most 1024");
         let sides = match self.resize {

@@ -131,6 +131,11 @@ impl Pattern {
         pattern
     }
 
+    /// How many names lead from the base to a file.
+    pub(super) fn depth(&self) -> usize {
+        self.levels.len()
+    }
+
     /// The text that a folder `depth` levels below the base must equal, if the pattern spells it out.
     pub(super) fn fixed_folder(&self, depth: usize) -> Option<&str> {
         match &self.levels[..self.levels.len() - 1].get(depth - 1)?[..] {

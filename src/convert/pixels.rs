@@ -24,7 +24,12 @@ pub(super) fn unlabelled(field: &ArrayField, options: &Options, image: &[usize])
 }
 
 /// The picture as its field stores it. Only one that `is_whole` is resized.
-pub(super) fn conform(mut picture: Array, field: &ArrayField, options: &Options, is_whole: bool) -> Result<Array> {
+pub(super) fn conform(
+    mut picture: Array,
+    field: &ArrayField,
+    options: &Options,
+    is_whole: bool,
+) -> Result<Array> {
     let (name, from, to) = (&field.name, picture.dtype(), field.dtype);
     // Most videos, and any file that has changed since, are first seen here.
     let recipe = match field.purpose {
@@ -44,7 +49,8 @@ pub(super) fn conform(mut picture: Array, field: &ArrayField, options: &Options,
         }
     };
     let shape = picture.shape();
-    let geometry = if is_whole { geometry(options, &shape) } else { Geometry::new(Rect::whole(shape[0], shape[1])) };
+    let geometry =
+        if is_whole { geometry(options, &shape) } else { Geometry::new(Rect::whole(shape[0], shape[1])) };
     if recipe.keeps_values() && is_identity(&geometry) {
         return Ok(picture);
     }
@@ -58,13 +64,19 @@ fn require_in_range(image: &Array, to: DType) -> Result<()> {
     if from == to || is_safe {
         return Ok(());
     }
-    let (limit, slack) = (if to == DType::F16 { half::f16::MAX.into() } else { f64::from(f32::MAX) }, 0.5 / to.white());
+    let (limit, slack) =
+        (if to == DType::F16 { half::f16::MAX.into() } else { f64::from(f32::MAX) }, 0.5 / to.white());
     let fits = |value: f64| match to.is_float() {
         true => !value.is_finite() || value.abs() <= limit,
         false => (-slack..=1.0 + slack).contains(&(value / from.white())),
     };
-    let stray = with_element!(from, T => T::read_all(image.bytes()).map(T::to_f64).find(|&value| !fits(value)));
-    let range = if to.is_float() { String::new() } else { format!(" (it takes 0 to {} as black to white)", from.white()) };
+    let stray =
+        with_element!(from, T => T::read_all(image.bytes()).map(T::to_f64).find(|&value| !fits(value)));
+    let range = if to.is_float() {
+        String::new()
+    } else {
+        format!(" (it takes 0 to {} as black to white)", from.white())
+    };
     require!(
         stray.is_none(),
         "it holds the value {}, which --dtype {to} cannot{range}; leave --dtype out, or choose a wider one",

@@ -9,7 +9,9 @@ pub(super) fn geometry(options: &Options, shape: &[usize]) -> Geometry {
     let source = Rect::whole(height, width);
     let size = match options.resize.filter(|_| !source.is_empty()) {
         None => return Geometry::new(source),
-        Some(Resize::ShortSide(side)) => return Geometry::resize(source, scale_short_side((height, width), side)),
+        Some(Resize::ShortSide(side)) => {
+            return Geometry::resize(source, scale_short_side((height, width), side));
+        }
         Some(Resize::Exact(height, width)) => (height, width),
     };
     // The picture at the scale that takes `from` pixels to `to`, rounded to the nearest.
@@ -42,5 +44,8 @@ pub(super) fn place(geometry: &Geometry, [x, y]: [f64; 2]) -> [f64; 2] {
         let scaled = if from == to { at } else { (at + 0.5) * to as f64 / from as f64 - 0.5 };
         scaled + (margin as f64 - cut as f64)
     };
-    [along(x, source.width, resized.1, keep.x, origin.1), along(y, source.height, resized.0, keep.y, origin.0)]
+    [
+        along(x, source.width, resized.1, keep.x, origin.1),
+        along(y, source.height, resized.0, keep.y, origin.0),
+    ]
 }

@@ -130,7 +130,8 @@ impl Plan {
             return false;
         }
         let header = inputs.header(sample, field.origin);
-        let keeps_size = || field.purpose == Purpose::Tensor || is_identity(&geometry(&inputs.options, &header.shape));
+        let keeps_size =
+            || field.purpose == Purpose::Tensor || is_identity(&geometry(&inputs.options, &header.shape));
         header.count != Count::Still
             || (!field.is_sequence && self.frame_len(sample, field) > BANDS_ABOVE && keeps_size())
     }

@@ -14,8 +14,8 @@ const LITTER: [&str; 5] = ["__MACOSX", "@eaDir", "lost+found", "$RECYCLE.BIN", "
 
 /// The files below `base`, relative to it and in no particular order. Hidden ones are left out.
 ///
-/// Where `pattern` spells out a folder's name, the folders beside it are not entered. A broken
-/// link counts as a file, so that it is reported if it was meant as an input.
+/// Where `pattern` spells out a folder's name, the folders beside it are not entered, and the walk ends one
+/// level below its files, where strays are still worth a mention. A broken link counts as a file, so that it is reported if it was meant as an input.
 pub(super) fn files<'a>(
     base: &'a Path,
     pattern: Option<&'a Pattern>,
@@ -33,7 +33,10 @@ pub(super) fn files<'a>(
         }
     };
     let relative = move |path: &Path| path.strip_prefix(root).unwrap_or(path).to_owned();
-    let entries = WalkDir::new(root).min_depth(1).follow_links(true).into_iter().filter_entry(wanted);
+    let depth = pattern.map_or(usize::MAX, Pattern::depth);
+    let reach = depth.saturating_add(pattern.is_some_and(|pattern| !pattern.is_literal()).into());
+    let entries =
+        WalkDir::new(root).min_depth(1).max_depth(reach).follow_links(true).into_iter().filter_entry(wanted);
     entries.filter_map(move |entry| match entry {
         Ok(entry) => entry.file_type().is_file().then(|| Ok(relative(entry.path()))),
         Err(error) if error.loop_ancestor().is_some() => None,
@@ -43,12 +46,19 @@ pub(super) fn files<'a>(
                 None
             } else if error.depth() > 0 && path.is_symlink() && !path.exists() {
                 Some(Ok(relative(&path)))
+            } else if error.depth() >= depth && path.is_dir() {
+                None
             } else {
                 let source = error.into_io_error().unwrap_or_else(|| io::ErrorKind::Other.into());
                 Some(Err(Error::Io { path, source }))
             }
         }
     })
+}
+
+/// Whether a listed file is a broken link that may have stood for a folder.
+pub(super) fn is_lost_folder(path: &Path) -> bool {
+    path.extension().is_none() && !path.exists()
 }
 
 /// Whether a link points to a folder that holds it. The walk itself sees only loops within its root.
