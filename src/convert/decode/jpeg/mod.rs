@@ -9,7 +9,6 @@ mod idct;
 
 use std::io::{Cursor, Seek};
 
-use fearless_simd::Level;
 use zune_jpeg::JpegDecoder;
 use zune_jpeg::errors::DecodeErrors;
 use zune_jpeg::zune_core::bytestream::{ZByteReaderTrait, ZCursor};
@@ -19,7 +18,7 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 use self::baseline::Baseline;
 use super::raster::{Colour, zeroed};
 use super::{Codec, Decoded, Input, Opened, Orientation, Problem, Raster, TRUNCATED};
-use crate::DType;
+use crate::{DType, kernels};
 
 /// The most pixels that a byte can stand for: a block of 64 takes at least a bit.
 pub(super) const DENSITY: f64 = 512.0;
@@ -142,7 +141,7 @@ impl Codec for Jpeg {
             return Ok(None);
         };
         let file = input.into_bytes()?;
-        match self.baseline.as_ref().and_then(|baseline| baseline.decode(&file, Level::new())) {
+        match self.baseline.as_ref().and_then(|baseline| baseline.decode(&file, kernels::level())) {
             Some(pixels) => Ok(Some(pixels)),
             None => Stream::new(ZCursor::new(file))?.pixels().map(Some),
         }
@@ -151,6 +150,7 @@ impl Codec for Jpeg {
 
 #[cfg(test)]
 mod tests {
+    use fearless_simd::Level;
     use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
@@ -214,7 +214,7 @@ mod tests {
         })]
 
         #[test]
-        fn the_fast_path_equals_the_general_decoder_at_every_simd_level(
+        fn the_fast_path_equals_the_general_decoder(
             height in 1..60u8,
             width in 5..=255u8,
             sampling in prop::sample::select(vec![0x11, 0x21, 0x22]),

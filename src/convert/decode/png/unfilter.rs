@@ -40,7 +40,7 @@ impl Unfilter {
         // An odd number of vectors keeps the lines from competing for the same cache sets.
         let stride = ((row_len + (ROWS - 1) * pixel_len).div_ceil(ROWS) | 1) * ROWS;
         let (block, above) = (vec![0; ROWS * stride], vec![0; stride]);
-        let (level, filters) = (Level::new(), [NONE; ROWS]);
+        let (level, filters) = (crate::kernels::level(), [NONE; ROWS]);
         Self {
             level,
             row_len,
