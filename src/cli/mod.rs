@@ -4,6 +4,7 @@ mod build;
 mod export;
 mod info;
 mod merge;
+mod preview;
 mod terminal;
 mod verify;
 
@@ -26,6 +27,7 @@ enum Command {
     Build(Box<build::Args>),
     Info(info::Args),
     Verify(verify::Args),
+    Preview(preview::Args),
     Export(export::Args),
     Merge(merge::Args),
 }
@@ -36,6 +38,7 @@ impl Command {
             Self::Build(args) => build::run(*args)?,
             Self::Info(args) => info::run(args)?,
             Self::Verify(args) => verify::run(args)?,
+            Self::Preview(args) => preview::run(args)?,
             Self::Export(args) => export::run(args)?,
             Self::Merge(args) => merge::run(args)?,
         }

@@ -44,10 +44,17 @@ pub(super) fn run(args: Args) -> Result<()> {
     let store = args.split.map_or(Ok(store.clone()), |name| store.split(&name))?;
     let chosen = match args.keys.is_empty() {
         true => spread(&store, args.samples.map(usize::from))?,
-        false => store.select(args.keys.iter().map(|key| store.index_of(key)).collect::<Result<Vec<_>>>()?)?,
+        false => {
+            store.select(args.keys.iter().map(|key| store.index_of(key)).collect::<Result<Vec<_>>>()?)?
+        }
     };
     let style = Style { size: args.size.into(), frames: args.frames.into() };
     write_sheet(&chosen, &style, &args.output, args.force)?;
-    say(format_args!("wrote {}: {} of {}", args.output.display(), chosen.len(), counted(store.len(), "sample")));
+    say(format_args!(
+        "wrote {}: {} of {}",
+        args.output.display(),
+        chosen.len(),
+        counted(store.len(), "sample")
+    ));
     Ok(())
 }

@@ -6,5 +6,7 @@ pub(crate) mod export;
 pub(crate) mod info;
 mod merge;
 mod portions;
+#[cfg(feature = "cli")]
+pub(crate) mod preview;
 
 pub use merge::{MergeOptions, merge};

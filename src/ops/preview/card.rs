@@ -36,7 +36,9 @@ impl Card {
     pub fn draw(fields: &[Field], index: usize, style: &Style) -> Result<Self> {
         let mut layers = Vec::new();
         for (number, field) in fields.iter().enumerate().filter(|(_, field)| field.role().is_picture()) {
-            let Some(stored) = field.locate(index)?.filter(|stored| !stored.grid().is_empty()) else { continue };
+            let Some(stored) = field.locate(index)?.filter(|stored| !stored.grid().is_empty()) else {
+                continue;
+            };
             let has_classes = field.values()?.is_some_and(|values| values.len() <= MAX_CLASSES);
             layers.push(Layer { number, stored, ignore: field.ignore()?, has_classes });
         }
@@ -45,7 +47,9 @@ impl Card {
         for mask in masks {
             let lies_under = |layer: &Layer| {
                 let (under, over) = (layer.stored.grid(), mask.stored.grid());
-                layer.stored.entry.role == Role::Image && under.rect() == over.rect() && [1, under.frames].contains(&over.frames)
+                layer.stored.entry.role == Role::Image
+                    && under.rect() == over.rect()
+                    && [1, under.frames].contains(&over.frames)
             };
             match views.iter().position(|view| view.0.is_some_and(lies_under)) {
                 Some(view) if views[view].1.is_none() => views[view].1 = Some(mask),
@@ -65,7 +69,12 @@ impl Card {
 }
 
 /// Frames of an image, of a mask, or of both.
-fn strip(base: Option<&Layer>, mask: Option<&Layer>, style: &Style, seen: &mut BTreeSet<(usize, i64)>) -> Result<Picture> {
+fn strip(
+    base: Option<&Layer>,
+    mask: Option<&Layer>,
+    style: &Style,
+    seen: &mut BTreeSet<(usize, i64)>,
+) -> Result<Picture> {
     let lead = &base.or(mask).expect("a view has a layer").stored;
     let size = fitted(lead, style.size);
     let frames = chosen_frames(lead.grid().frames, mask, style.frames)?;
@@ -116,11 +125,13 @@ fn shades(layer: &Layer, frames: &[usize], size: Size) -> Result<Vec<Picture>> {
     let values = || thumbnails.iter().flat_map(|thumbnail| &thumbnail.values).copied().filter(counts);
     let (low, high) = (values().fold(f64::INFINITY, f64::min), values().fold(f64::NEG_INFINITY, f64::max));
     let entry = layer.stored.entry;
-    let is_unit = entry.role == Role::Image && (entry.dtype == DType::U8 || entry.dtype.is_float() && low >= 0.0 && high <= 1.0);
+    let is_unit = entry.role == Role::Image
+        && (entry.dtype == DType::U8 || entry.dtype.is_float() && low >= 0.0 && high <= 1.0);
     let (low, high) = if is_unit || low >= high { (0.0, 1.0) } else { (low, high) };
     let shade = |value: f64| ((value - low) / (high - low) * 255.0).round() as u8;
     let picture = |Thumbnail { size, channels, values }: &Thumbnail| {
-        let pixels = values.chunks(*channels).map(|pixel| [0, 1, 2].map(|channel| shade(pixel[channel % channels])));
+        let pixels =
+            values.chunks(*channels).map(|pixel| [0, 1, 2].map(|channel| shade(pixel[channel % channels])));
         Picture { height: size.0, width: size.1, pixels: pixels.collect() }
     };
     Ok(thumbnails.iter().map(picture).collect())
@@ -131,8 +142,16 @@ fn overlay(picture: &mut Picture, values: &[i64], ignore: Option<i64>, is_solid:
     let width = picture.width;
     for (at, (pixel, &value)) in picture.pixels.iter_mut().zip(values).enumerate() {
         let (y, x) = (at / width, at % width);
-        let neighbours = [(x > 0).then(|| at - 1), (x + 1 < width).then_some(at + 1), at.checked_sub(width), Some(at + width)];
-        let is_rim = neighbours.into_iter().flatten().any(|other| values.get(other).is_some_and(|&other| other != value));
+        let neighbours = [
+            (x > 0).then(|| at - 1),
+            (x + 1 < width).then_some(at + 1),
+            at.checked_sub(width),
+            Some(at + width),
+        ];
+        let is_rim = neighbours
+            .into_iter()
+            .flatten()
+            .any(|other| values.get(other).is_some_and(|&other| other != value));
         *pixel = match value {
             _ if Some(value) == ignore && (x + y) % 8 == 0 => mixed(*pixel, IGNORED),
             _ if Some(value) == ignore || value == 0 => *pixel,
@@ -146,15 +165,22 @@ fn overlay(picture: &mut Picture, values: &[i64], ignore: Option<i64>, is_solid:
 fn details(fields: &[Field], index: usize, width: usize) -> Result<String> {
     let (mut categories, mut others) = (Vec::new(), Vec::new());
     let key = fields[0].store().key(index)?;
-    for field in fields.iter().filter(|field| field.name() != KEY && (field.role() == Role::Text || field.shape().is_empty())) {
+    for field in fields
+        .iter()
+        .filter(|field| field.name() != KEY && (field.role() == Role::Text || field.shape().is_empty()))
+    {
         let name = field.name();
         match field.get(index)? {
-            _ if field.role() == Role::Category => categories.extend(field.category(index)?.map(str::to_owned)),
+            _ if field.role() == Role::Category => {
+                categories.extend(field.category(index)?.map(str::to_owned))
+            }
             Value::Integer(value) => others.push(format!("{name}={value}")),
             Value::Bool(value) => others.push(format!("{name}={value}")),
             Value::Float(value) => others.push(format!("{name}={}", value as f32)),
             // Captures and file names only repeat the key.
-            Value::Text(text) if !key.contains(text) && !text.contains(&*key) => others.push(format!("{text:.60}")),
+            Value::Text(text) if !key.contains(text) && !text.contains(&*key) => {
+                others.push(format!("{text:.60}"))
+            }
             _ => {}
         }
     }

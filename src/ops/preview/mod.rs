@@ -41,7 +41,10 @@ pub(crate) fn spread(store: &Store, count: Option<usize>) -> Result<Store> {
 /// Draws every sample of `store` into a PNG file. Only with `force` does it replace what is not a sheet.
 pub(crate) fn write_sheet(store: &Store, style: &Style, path: &Path, force: bool) -> Result<()> {
     if !force && path.exists() && !is_sheet(path) {
-        return Err(Error::Invalid(format!("{} exists and is not a preview; pass --force to replace it", path.display())));
+        return Err(Error::Invalid(format!(
+            "{} exists and is not a preview; pass --force to replace it",
+            path.display()
+        )));
     }
     let fields: Vec<_> = store.fields().collect();
     let pictures = fields.iter().filter(|field| field.role().is_picture());
@@ -56,7 +59,8 @@ pub(crate) fn write_sheet(store: &Store, style: &Style, path: &Path, force: bool
     let cards = threads::map(store.len(), threads::available(), |index| Card::draw(&fields, index, style))?;
     let values: BTreeSet<_> = cards.iter().flat_map(|card| card.values.iter().copied()).collect();
     let width = cards.iter().map(|card| card.picture.width).fold(style.size, usize::max);
-    let cards: Vec<_> = cards.into_iter().map(|card| card.picture.framed((card.picture.height, width), 0)).collect();
+    let cards: Vec<_> =
+        cards.into_iter().map(|card| card.picture.framed((card.picture.height, width), 0)).collect();
     let limit = SHEET_WIDTH.max((cards.len() * width * cards[0].height).isqrt());
     let grid = Picture::flowed(&cards, GAP, limit);
     let legend = legend(&fields, &values, grid.width.max(SHEET_WIDTH / 2))?;
@@ -95,5 +99,7 @@ fn encode(sheet: &Picture) -> io::Result<Vec<u8>> {
 fn is_sheet(path: &Path) -> bool {
     let file = path.is_file().then(|| File::open(path).ok()).flatten();
     let reader = file.and_then(|file| png::Decoder::new(BufReader::new(file)).read_info().ok());
-    reader.is_some_and(|reader| reader.info().uncompressed_latin1_text.iter().any(|text| [&text.keyword, &text.text] == MARK))
+    reader.is_some_and(|reader| {
+        reader.info().uncompressed_latin1_text.iter().any(|text| [&text.keyword, &text.text] == MARK)
+    })
 }

@@ -27,7 +27,8 @@ impl Picture {
     /// Copies in a picture, as far as it fits.
     pub fn paste(&mut self, other: &Self, y: usize, x: usize) {
         let width = other.width.min(self.width.saturating_sub(x));
-        for (row, from) in (y..self.height).zip(other.pixels.chunks(other.width.max(1))).filter(|_| width > 0) {
+        for (row, from) in (y..self.height).zip(other.pixels.chunks(other.width.max(1))).filter(|_| width > 0)
+        {
             self.pixels[row * self.width + x..][..width].copy_from_slice(&from[..width]);
         }
     }
@@ -74,7 +75,9 @@ impl Picture {
         }
         let mut line = Self::filled((LINE, letters.len() * LETTER), PAPER);
         for (number, letter) in letters.into_iter().enumerate() {
-            let known = |c| BASIC_FONTS.get(c).or(LATIN_FONTS.get(c)).or(GREEK_FONTS.get(c)).or(HIRAGANA_FONTS.get(c));
+            let known = |c| {
+                BASIC_FONTS.get(c).or(LATIN_FONTS.get(c)).or(GREEK_FONTS.get(c)).or(HIRAGANA_FONTS.get(c))
+            };
             for (y, bits) in known(letter).or(known('?')).into_iter().flatten().enumerate() {
                 for x in (0..LETTER).filter(|x| bits >> x & 1 == 1) {
                     line.pixels[(y + 2) * line.width + number * LETTER + x] = colour;

@@ -44,11 +44,20 @@ impl Thumbnail {
             let geometry = Geometry::resize(grid.rect(), size).crop(block);
             let pixel_len = stored_channels * size_of::<f64>();
             bytes.resize(block.height * block.width * pixel_len, 0);
-            let canvas = Canvas { bytes: &mut bytes, row_stride: block.width * pixel_len, plane_stride: None };
-            recipe.paint(&stored.plane(frame, geometry.needs(), &mut gathered)?, &geometry, canvas, &mut scratch)?;
+            let canvas =
+                Canvas { bytes: &mut bytes, row_stride: block.width * pixel_len, plane_stride: None };
+            recipe.paint(
+                &stored.plane(frame, geometry.needs(), &mut gathered)?,
+                &geometry,
+                canvas,
+                &mut scratch,
+            )?;
             for (number, pixel) in bytes.chunks_exact(pixel_len).enumerate() {
                 let at = ((y + number / block.width) * size.1 + x + number % block.width) * channels;
-                values[at..at + channels].iter_mut().zip(f64::read_all(pixel)).for_each(|(to, from)| *to = from / white);
+                values[at..at + channels]
+                    .iter_mut()
+                    .zip(f64::read_all(pixel))
+                    .for_each(|(to, from)| *to = from / white);
             }
         }
         Ok(Self { size, channels, values })
