@@ -4,6 +4,7 @@
 compile_error!("reelstore needs a 64-bit little-endian Unix system");
 
 pub mod array;
+pub mod batch;
 #[cfg(feature = "cli")]
 pub mod cli;
 #[cfg(feature = "convert")]
@@ -11,6 +12,7 @@ pub mod convert;
 mod error;
 pub mod format;
 pub mod kernels;
+pub mod loader;
 #[cfg(feature = "convert")]
 pub mod ops;
 mod pool;
@@ -22,8 +24,11 @@ mod threads;
 mod writer;
 
 pub use array::{Array, DType};
+pub use batch::{Axes, Batch, BatchOptions};
 pub use error::{Error, Result};
 pub use format::{Layout, Role};
+pub use kernels::Normalize;
+pub use loader::{Clip, ClipMode, Crop, Foreground, Loader, LoaderOptions, Resize, Weights};
 pub use store::{Damage, Field, Point, Store, Value};
 #[cfg(feature = "write")]
 pub use writer::{FieldSpec, Piece, Writer, WriterOptions};

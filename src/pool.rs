@@ -1,5 +1,6 @@
 //! Buffers that are used again, since faulting in new memory costs more than filling it.
 
+use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
@@ -80,6 +81,17 @@ impl Pool {
         Self(Arc::new(Shelf { idle: Mutex::default(), process: sys::process_id() }))
     }
 
+    /// The pool for batches that no loader makes.
+    pub fn shared() -> Self {
+        thread_local!(static POOL: RefCell<Pool> = RefCell::new(Pool::new()));
+        POOL.with_borrow_mut(|pool| {
+            if pool.is_inherited() {
+                *pool = Self::new();
+            }
+            pool.clone()
+        })
+    }
+
     /// Whether the pool was made before a `fork`, and so recycles nothing in this process.
     pub fn is_inherited(&self) -> bool {
         self.0.process != sys::process_id()
@@ -134,5 +146,56 @@ impl Drop for Buffer {
                 idle.bytes -= idle.memory.pop_front().map_or(0, |oldest| oldest.bytes().len());
             }
         }
+    }
+}
+
+impl Buffer {
+    /// Cuts the buffer into `count` chunks of `chunk_len` bytes, the last of them shorter, for threads to fill.
+    pub(crate) fn divide(mut self, chunk_len: usize, count: usize) -> Divided {
+        let start = Start(self.as_mut_ptr());
+        Divided { buffer: Arc::new(self), start, chunk_len, taken: vec![false; count] }
+    }
+}
+
+/// The address of a buffer's bytes, which stay in place when the buffer is moved.
+#[derive(Clone, Copy)]
+struct Start(*mut u8);
+
+// SAFETY: the bytes are reached only through chunks, each of which has its own range and keeps the buffer alive.
+unsafe impl Send for Start {}
+
+/// A buffer whose chunks can each be taken once.
+pub(crate) struct Divided {
+    buffer: Arc<Buffer>,
+    start: Start,
+    chunk_len: usize,
+    taken: Vec<bool>,
+}
+
+impl Divided {
+    pub fn take(&mut self, number: usize) -> Chunk {
+        assert!(!std::mem::replace(&mut self.taken[number], true), "a chunk is taken only once");
+        let offset = self.buffer.len.min(number * self.chunk_len);
+        let len = self.chunk_len.min(self.buffer.len - offset);
+        Chunk { _buffer: self.buffer.clone(), start: Start(self.start.0.wrapping_add(offset)), len }
+    }
+
+    /// The whole buffer again. All chunks must have been dropped.
+    pub fn join(self) -> Buffer {
+        Arc::into_inner(self.buffer).expect("every chunk has been dropped")
+    }
+}
+
+/// Sole access to a part of a buffer.
+pub(crate) struct Chunk {
+    _buffer: Arc<Buffer>,
+    start: Start,
+    len: usize,
+}
+
+impl Chunk {
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the range lies within the live buffer, no other chunk has it, and nothing reads a divided buffer.
+        unsafe { std::slice::from_raw_parts_mut(self.start.0, self.len) }
     }
 }

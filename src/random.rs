@@ -72,19 +72,26 @@ impl Permutation {
         Self { len, side: (len.isqrt() + 1).max(16), keys: std::array::from_fn(|_| random.bits()) }
     }
 
-    /// The number at `position`, which must be below the length.
-    #[inline]
-    pub fn get(&self, position: usize) -> usize {
-        let (mut row, mut column) = (position / self.side, position % self.side);
-        loop {
-            for key in self.keys {
-                let moved = row + scale(mix(column as u64 ^ key), self.side);
-                (row, column) = (column, moved.min(moved.wrapping_sub(self.side)));
-            }
-            if row * self.side + column < self.len {
-                return row * self.side + column;
+    /// Replaces each position, which must be below the length, by the number that the shuffle has there.
+    pub fn apply(&self, positions: &mut [usize]) {
+        // Several at a time, since each one's rounds wait for one another.
+        for positions in positions.chunks_mut(8) {
+            let mut cells = [(0, 0); 8];
+            cells.iter_mut().zip(&*positions).for_each(|(cell, at)| *cell = (at / self.side, at % self.side));
+            self.keys.iter().for_each(|&key| cells = cells.map(|cell| self.round(cell, key)));
+            for (position, mut cell) in positions.iter_mut().zip(cells) {
+                while cell.0 * self.side + cell.1 >= self.len {
+                    cell = self.keys.iter().fold(cell, |cell, &key| self.round(cell, key));
+                }
+                *position = cell.0 * self.side + cell.1;
             }
         }
+    }
+
+    #[inline(always)]
+    fn round(&self, (row, column): (usize, usize), key: u64) -> (usize, usize) {
+        let moved = row + scale(mix(column as u64 ^ key), self.side);
+        (column, moved.min(moved.wrapping_sub(self.side)))
     }
 }
 
@@ -95,8 +102,9 @@ mod tests {
     use super::*;
 
     fn shuffled(len: usize, seed: u64) -> Vec<usize> {
-        let permutation = Permutation::new(len, Random::new(seed));
-        (0..len).map(|position| permutation.get(position)).collect()
+        let mut numbers: Vec<usize> = (0..len).collect();
+        Permutation::new(len, Random::new(seed)).apply(&mut numbers);
+        numbers
     }
 
     #[test]

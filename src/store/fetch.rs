@@ -8,11 +8,12 @@ use crate::format::Region;
 use crate::pool::Buffer;
 use crate::sys;
 
-/// Verified pages that were read into buffers.
+/// Verified pages that were read into a buffer.
 #[derive(Default)]
 pub(crate) struct Fetched {
-    /// Sorted by file, then by offset.
-    parts: Vec<((usize, usize), Buffer)>,
+    buffer: Option<Buffer>,
+    /// The file and offset of each read, in rising order, and where it lies in the buffer.
+    parts: Vec<((usize, usize), Region)>,
 }
 
 fn place(file: &MappedFile, offset: usize) -> (usize, usize) {
@@ -20,20 +21,26 @@ fn place(file: &MappedFile, offset: usize) -> (usize, usize) {
 }
 
 impl Fetched {
-    /// Keeps the bytes that were read from `offset` of `file`.
-    pub fn insert(&mut self, file: &MappedFile, offset: usize, bytes: Buffer) {
-        let place = place(file, offset);
-        let position = self.parts.partition_point(|part| (part.0, part.1.len()) <= (place, bytes.len()));
-        self.parts.insert(position, (place, bytes));
+    /// `buffer` holds these ranges of files back to back.
+    pub fn new<'a>(buffer: Buffer, reads: impl Iterator<Item = (&'a MappedFile, Region)>) -> Self {
+        let mut end = 0;
+        let part = |(file, range): (&MappedFile, Region)| {
+            end += range.len();
+            (place(file, range.start), end - range.len()..end)
+        };
+        let mut parts: Vec<_> = reads.map(part).collect();
+        parts.sort_unstable_by_key(|(place, bytes)| (*place, bytes.len()));
+        Self { buffer: Some(buffer), parts }
     }
 
-    /// `range` of `file`, if one buffer holds all of it.
+    /// `range` of `file`, if one read holds all of it.
     #[inline]
     pub fn get(&self, file: &MappedFile, range: &Region) -> Option<&[u8]> {
-        let wanted = place(file, range.start);
-        let ((owner, start), bytes) =
-            self.parts[..self.parts.partition_point(|part| part.0 <= wanted)].last()?;
-        if *owner == wanted.0 { bytes.get(range.start - start..range.end - start) } else { None }
+        let (wanted, buffer) = (place(file, range.start), self.buffer.as_ref()?);
+        let earlier = self.parts[..self.parts.partition_point(|part| part.0 <= wanted)].iter().rev();
+        let mut of_file = earlier.take_while(|((owner, _), _)| *owner == wanted.0);
+        of_file
+            .find_map(|((_, start), bytes)| buffer[bytes.clone()].get(range.start - start..range.end - start))
     }
 }
 

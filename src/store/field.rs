@@ -5,7 +5,7 @@ use std::fmt;
 use super::file::{Fault, MappedFile};
 use super::files::Column;
 use super::{Store, Stored};
-use crate::array::{Array, DType, Element, Shape, Window};
+use crate::array::{Array, DType, Element, Rect, Shape, Window};
 use crate::error::require;
 use crate::format::{Entry, FieldAttributes, Layout, Role};
 use crate::{Error, Result};
@@ -181,45 +181,70 @@ impl Field {
     /// A sample in the form that suits the field.
     pub fn get(&self, index: usize) -> Result<Value<'_>> {
         let Some(stored) = self.locate(index)? else { return Ok(Value::Absent) };
+        if self.role() != Role::Text && !stored.shape.is_empty() {
+            return self.read_window(index, &stored.grid().window()).map(Value::Array);
+        }
         self.request_whole(&stored);
         Ok(match self.dtype() {
             _ if self.role() == Role::Text => Value::Text(stored.text()?),
-            _ if !stored.shape.is_empty() => Value::Array(self.copy_whole(&stored)?),
+
             DType::Bool => Value::Bool(stored.all()? != [0]),
             dtype if dtype.is_float() => Value::Float(dtype.read_f64(stored.all()?)),
             dtype => Value::Integer(dtype.read_i64(stored.all()?)),
         })
     }
 
-    fn copy_whole(&self, stored: &Stored<'_>) -> Result<Array> {
-        // One check of all tiles reads them in a few large requests.
-        stored.all()?;
-        stored.to_array(&stored.grid().window())
-    }
-
     /// A copy of a sample, or `None` if it lacks the field.
     pub fn read(&self, index: usize) -> Result<Option<Array>> {
-        let Some(stored) = self.locate(index)? else { return Ok(None) };
-        self.request_whole(&stored);
-        self.copy_whole(&stored).map(Some)
+        self.window(index)?.map(|window| self.read_window(index, &window)).transpose()
     }
 
     /// A copy of part of a sample. Only that part is read.
     pub fn read_window(&self, index: usize, window: &Window) -> Result<Array> {
+        let shape = self.shape_of_window(index, window)?;
+        let mut bytes = vec![0; shape.iter().product::<usize>() * self.dtype().size()];
+        self.read_into(index, window, &mut bytes)?;
+        Array::new(self.dtype(), &shape, bytes)
+    }
+
+    /// The dimensions of part of a sample. Fails if the window reaches outside it.
+    pub fn shape_of_window(&self, index: usize, window: &Window) -> Result<Shape> {
         let stored = self.require(index)?;
         let (grid, Window { frames, rect }) = (stored.grid(), window);
         let fits = |start: usize, len, limit| start.checked_add(len).is_some_and(|end| end <= limit);
-        if !(fits(rect.y, rect.height, grid.height) && fits(rect.x, rect.width, grid.width))
-            || (!frames.is_empty() && frames.get(frames.len() - 1) >= grid.frames)
+        let shape = stored.window_shape(window);
+        // An axis that the sample lacks has one position, which the window must hold.
+        let whole_pixels =
+            self.role().grid(self.dtype(), &shape).window().rect == Rect::whole(rect.height, rect.width);
+        if fits(rect.y, rect.height, grid.height)
+            && fits(rect.x, rect.width, grid.width)
+            && (frames.is_empty() || frames.get(frames.len() - 1) < grid.frames)
+            && shape.byte_len(self.dtype().size()).is_some()
+            && whole_pixels
+            && (frames.len() == 1 || self.role().grid_axes(shape.len()) == 3)
         {
-            let sample = self.store.sample_name(index);
-            return Err(Error::OutOfRange(format!(
-                "{window:?} is outside {sample}, which is {}",
-                stored.shape
-            )));
+            return Ok(shape);
         }
-        self.request(&stored, window);
-        stored.to_array(window)
+        let sample = self.store.sample_name(index);
+        Err(Error::OutOfRange(format!("{window:?} is outside {sample}, which is {}", stored.shape)))
+    }
+
+    /// Copies part of a sample to `out`, which must be exactly as long.
+    pub fn read_into(&self, index: usize, window: &Window, out: &mut [u8]) -> Result<()> {
+        let (stored, shape) = (self.require(index)?, self.shape_of_window(index, window)?);
+        require!(
+            shape.byte_len(self.dtype().size()) == Some(out.len()),
+            "{} bytes cannot hold {shape}",
+            out.len()
+        );
+        if *window == stored.grid().window() {
+            self.request_whole(&stored);
+            // One check of all tiles reads them in a few large requests.
+            stored.all()?;
+        } else {
+            self.request(&stored, window);
+        }
+        stored.copy_window(window, out)
     }
 
     /// A sample's bytes in the map, with its shape. Fails for a tiled field.

@@ -75,6 +75,8 @@ pub(crate) struct MappedFile {
     pub path: PathBuf,
     pub file: File,
     pub head: Head,
+    /// Whether the file is on a network file system.
+    pub is_remote: bool,
     map: Mmap,
     /// Set for pages of the body once verified, and for pages of checksums once mapped in.
     checked: PageBits,
@@ -101,7 +103,16 @@ impl MappedFile {
         let head = Head::parse(&map).map_err(|problem| Error::format(path, problem))?;
         let checked = PageBits(SharedWords::new(map.len().div_ceil(PAGE * 64)).map_err(Error::io(path))?);
         let path = std::path::absolute(path).map_err(Error::io(path))?;
-        Ok(Self { path, file, head, map, checked, attributes: OnceLock::new(), direct: OnceLock::new() })
+        Ok(Self {
+            is_remote: sys::is_remote(&file),
+            path,
+            file,
+            head,
+            map,
+            checked,
+            attributes: OnceLock::new(),
+            direct: OnceLock::new(),
+        })
     }
 
     /// The whole file, unchecked.
@@ -120,21 +131,21 @@ impl MappedFile {
     #[inline]
     pub fn read(&self, range: Region) -> Result<&[u8], Fault> {
         if !self.is_checked(&range) {
-            self.check(pages(&range))?;
+            self.check(pages(&range), false)?;
         }
         Ok(&self.map[range])
     }
 
     #[cold]
-    fn check(&self, pages: Range<usize>) -> Result<(), Fault> {
-        let mut requested = pages.start;
+    fn check(&self, pages: Range<usize>, requested: bool) -> Result<(), Fault> {
+        let mut requested = if requested { pages.end } else { pages.start };
         for start in pages.clone().step_by(CHECK_PAGES) {
             let part = start..pages.end.min(start + CHECK_PAGES);
             if self.checked.all(part.clone()) {
                 continue;
             }
             // Touching a page that was not requested would make the kernel read its neighbours as well.
-            let ahead = requested.max(start)..pages.end.min(start + AHEAD_PAGES);
+            let ahead = requested.max(start)..pages.end.min(start + AHEAD_PAGES).max(requested);
             self.request(&page_bytes(&ahead));
             requested = ahead.end;
             self.populate(&page_bytes(&part))?;
@@ -173,6 +184,11 @@ impl MappedFile {
         }))
     }
 
+    /// Waits until `range`, which has been requested, is in memory, mapped and verified.
+    pub fn make_resident(&self, range: &Region) -> Result<(), Fault> {
+        if self.is_checked(range) { self.populate(range) } else { self.check(pages(range), true) }
+    }
+
     /// Waits until `range` is in memory and mapped.
     pub fn populate(&self, range: &Region) -> Result<(), Fault> {
         sys::populate(&self.map, range.clone()).map_err(Fault::Io)
@@ -180,6 +196,9 @@ impl MappedFile {
 
     /// Starts reading exactly the pages of `range`, and their checksums if those will be needed.
     pub fn request(&self, range: &Region) {
+        if range.is_empty() {
+            return;
+        }
         let whole = page_bytes(&pages(range));
         sys::will_need(&self.file, whole.clone());
         if !self.is_checked(range) {

@@ -2,7 +2,7 @@
 
 use super::Fetched;
 use super::file::{Fault, MappedFile};
-use crate::array::{Array, Plane, Rect, Shape, Window};
+use crate::array::{Plane, Rect, Shape, Window};
 use crate::format::{Entry, Grid, KEY, Layout, PAGE, Region, Row};
 use crate::{Error, Result, kernels};
 
@@ -58,6 +58,15 @@ impl<'a> Stored<'a> {
     #[cold]
     pub fn blame(&self, fault: Fault) -> Error {
         self.file.blame(fault, self.entry, self.sample)
+    }
+
+    /// Like [`Stored::blame`], for a read that began at this sample and ran on over those after it.
+    #[cold]
+    pub fn blame_neighbours(&self, fault: Fault) -> Error {
+        let Fault::Damaged(page) = fault else { return self.blame(fault) };
+        let later = (self.sample..self.file.head.samples)
+            .map_while(|sample| self.file.locate(self.entry, sample).ok());
+        later.flatten().find(|stored| stored.bytes.end > page).as_ref().unwrap_or(self).blame(fault)
     }
 
     /// Verified bytes, counted from the sample's first.
@@ -163,19 +172,15 @@ impl<'a> Stored<'a> {
         shape
     }
 
-    /// A copy of `window`, which must lie within the sample.
-    pub fn to_array(&self, window: &Window) -> Result<Array> {
-        let (dtype, shape) = (self.entry.dtype, self.window_shape(window));
+    /// Copies `window`, which must lie within the sample, to `out` in C order.
+    pub fn copy_window(&self, window: &Window, out: &mut [u8]) -> Result<()> {
         if let Some(bytes) = self.contiguous(window)? {
-            return Array::new(dtype, &shape, bytes.to_vec());
+            out.copy_from_slice(bytes);
+            return Ok(());
         }
-        let len =
-            shape.byte_len(dtype.size()).ok_or_else(|| Error::Invalid(format!("{shape} is too large")))?;
-        let (mut bytes, stride) = (vec![0; len], window.rect.width * self.grid().pixel_len);
-        for (frame, out) in window.frames.iter().zip(bytes.chunks_mut((window.rect.height * stride).max(1))) {
-            self.copy(frame, window.rect, out, stride)?;
-        }
-        Array::new(dtype, &shape, bytes)
+        let stride = window.rect.width * self.grid().pixel_len;
+        let frames = out.chunks_mut((window.rect.height * stride).max(1)).zip(window.frames.iter());
+        frames.into_iter().try_for_each(|(out, frame)| self.copy(frame, window.rect, out, stride))
     }
 
     pub fn is_tiled(&self) -> bool {

@@ -119,7 +119,9 @@ mod linux {
 
     /// Asks the page cache to drop `range`. Pages that some process has mapped stay.
     pub(crate) fn evict(file: &File, range: Range<usize>) {
-        let _ = fadvise(file, range.start as u64, NonZero::new(range.len() as u64), Advice::DontNeed);
+        if let Some(len) = NonZero::new(range.len() as u64) {
+            let _ = fadvise(file, range.start as u64, Some(len), Advice::DontNeed);
+        }
     }
 
     /// Turns off read-ahead for plain reads of `file`.

@@ -137,6 +137,9 @@ impl Body {
         self.written += pages.len();
         if self.written.is_multiple_of(WRITEBACK) {
             sys::start_writeback(&file.file, self.written - WRITEBACK..self.written);
+            // Reusing the pages of what has reached the disk is quicker than taking new ones, and leaves the inputs cached.
+            let behind = |steps| self.written.saturating_sub(steps * WRITEBACK);
+            sys::evict(&file.file, behind(16)..behind(4));
         }
         Ok(())
     }

@@ -1,0 +1,32 @@
+"""Decode images and video once into one memory-mapped file, and train from it."""
+
+from reelstore._loader import Loader
+from reelstore._native import CorruptError, Error, FormatError, __version__
+from reelstore._store import Field, Store, open
+from reelstore._transforms import (
+    CenterCrop,
+    Clip,
+    ForegroundCrop,
+    GridCrop,
+    RandomCrop,
+    RandomResizedCrop,
+    Resize,
+)
+
+__all__ = [
+    "CenterCrop",
+    "Clip",
+    "CorruptError",
+    "Error",
+    "Field",
+    "ForegroundCrop",
+    "FormatError",
+    "GridCrop",
+    "Loader",
+    "RandomCrop",
+    "RandomResizedCrop",
+    "Resize",
+    "Store",
+    "__version__",
+    "open",
+]

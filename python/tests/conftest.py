@@ -1,0 +1,34 @@
+"""Fixtures for all tests."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+COMMAND = [sys.executable, "-m", "reelstore"]
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs `reelstore ARGS`, checks its exit status, and returns the finished process.
+
+    `cli.command` is the start of the command line, for tests that run it themselves.
+    """
+
+    def run(*args, status=0, **options):
+        done = subprocess.run([*COMMAND, *map(str, args)], capture_output=True, text=True, **options)
+        assert done.returncode == status, f"exit status {done.returncode}\n{done.stdout}{done.stderr}"
+        return done
+
+    run.command = COMMAND
+    return run
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """The folder of real files that REELSTORE_CORPUS names. Tests that use it are skipped without one."""
+    if "REELSTORE_CORPUS" not in os.environ:
+        pytest.skip("REELSTORE_CORPUS is not set")
+    return Path(os.environ["REELSTORE_CORPUS"]).resolve()
