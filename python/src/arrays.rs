@@ -87,7 +87,7 @@ pub(crate) fn filled<'py>(
     unsafe {
         let array = new_array(py, dtype, shape, None)?;
         fill(std::slice::from_raw_parts_mut(
-            (*array.as_array_ptr()).data.cast(),
+            (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast(),
             array.len() * dtype.size(),
         ))?;
         Ok(array.into_any())

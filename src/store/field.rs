@@ -201,10 +201,7 @@ impl Field {
 
     /// A copy of part of a sample. Only that part is read.
     pub fn read_window(&self, index: usize, window: &Window) -> Result<Array> {
-        let shape = self.shape_of_window(index, window)?;
-        let mut bytes = vec![0; shape.iter().product::<usize>() * self.dtype().size()];
-        self.read_into(index, window, &mut bytes)?;
-        Array::new(self.dtype(), &shape, bytes)
+        self.requested(index, window)?.0.to_array(window)
     }
 
     /// The dimensions of part of a sample. Fails if the window reaches outside it.
@@ -231,12 +228,18 @@ impl Field {
 
     /// Copies part of a sample to `out`, which must be exactly as long.
     pub fn read_into(&self, index: usize, window: &Window, out: &mut [u8]) -> Result<()> {
-        let (stored, shape) = (self.require(index)?, self.shape_of_window(index, window)?);
+        let (stored, shape) = self.requested(index, window)?;
         require!(
             shape.byte_len(self.dtype().size()) == Some(out.len()),
             "{} bytes cannot hold {shape}",
             out.len()
         );
+        stored.copy_window(window, out)
+    }
+
+    /// A sample and the shape of a window of it, whose bytes are on their way.
+    fn requested(&self, index: usize, window: &Window) -> Result<(Stored<'_>, Shape)> {
+        let (stored, shape) = (self.require(index)?, self.shape_of_window(index, window)?);
         if *window == stored.grid().window() {
             self.request_whole(&stored);
             // One check of all tiles reads them in a few large requests.
@@ -244,7 +247,7 @@ impl Field {
         } else {
             self.request(&stored, window);
         }
-        stored.copy_window(window, out)
+        Ok((stored, shape))
     }
 
     /// A sample's bytes in the map, with its shape. Fails for a tiled field.

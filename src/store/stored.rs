@@ -2,7 +2,7 @@
 
 use super::Fetched;
 use super::file::{Fault, MappedFile};
-use crate::array::{Plane, Rect, Shape, Window};
+use crate::array::{Array, Plane, Rect, Shape, Window};
 use crate::format::{Entry, Grid, KEY, Layout, PAGE, Region, Row};
 use crate::{Error, Result, kernels};
 
@@ -181,6 +181,14 @@ impl<'a> Stored<'a> {
         let stride = window.rect.width * self.grid().pixel_len;
         let frames = out.chunks_mut((window.rect.height * stride).max(1)).zip(window.frames.iter());
         frames.into_iter().try_for_each(|(out, frame)| self.copy(frame, window.rect, out, stride))
+    }
+
+    /// A copy of `window`, which must lie within the sample.
+    pub fn to_array(&self, window: &Window) -> Result<Array> {
+        let shape = self.window_shape(window);
+        let mut bytes = vec![0; shape.iter().product::<usize>() * self.entry.dtype.size()];
+        self.copy_window(window, &mut bytes)?;
+        Array::new(self.entry.dtype, &shape, bytes)
     }
 
     pub fn is_tiled(&self) -> bool {
