@@ -152,7 +152,7 @@ impl Ffmpeg {
             return Ok(());
         }
         let said = if first.is_empty() { status.to_string() } else { first.join("; ") };
-        Err(format!("it is truncated, damaged or not a video (ffmpeg: {said})").into())
+        Err(format!("it is truncated, damaged or not a video (ffmpeg: {said}); copy it again, or re-encode it with ffmpeg").into())
     }
 }
 

@@ -108,7 +108,7 @@ impl Converter {
             return;
         }
         let (near, far, rounding) = match self.subsampling {
-            Subsampling::Both if y % 2 == 0 => (y / 2, (y / 2).saturating_sub(1), [8, 7]),
+            Subsampling::Both if y.is_multiple_of(2) => (y / 2, (y / 2).saturating_sub(1), [8, 7]),
             Subsampling::Both => (y / 2, (y / 2 + 1).min((self.height - 1) / 2), [8, 7]),
             _ => (y, y, [4, 8]),
         };

@@ -67,13 +67,12 @@ impl Preamble {
         let mut preamble = Self::default();
         loop {
             let (len, kind) = (u32::from_be_bytes(word(input)?), word(input)?);
-            preamble.animated |= &kind == b"acTL";
             match &kind {
                 b"IDAT" => {
                     return Ok(Self { data_len: len, ..preamble });
                 }
                 b"IEND" => return Err(damaged("it has no image data")),
-                b"IHDR" | b"PLTE" | b"tRNS" | b"eXIf" | b"iTXt" if len <= MAX_METADATA => {
+                b"IHDR" | b"PLTE" | b"tRNS" | b"acTL" | b"eXIf" | b"iTXt" if len <= MAX_METADATA => {
                     let content = read_vec(&mut *input, len.into())?;
                     let mut checksum = checksum_for(&kind);
                     checksum.update(&content);
@@ -82,6 +81,7 @@ impl Preamble {
                         b"IHDR" => preamble.header = content,
                         b"PLTE" => preamble.palette = content,
                         b"tRNS" => preamble.alphas = content,
+                        b"acTL" => preamble.animated = !content.starts_with(&1u32.to_be_bytes()),
                         b"eXIf" => preamble.exif = Some(content),
                         _ if content.starts_with(b"XML:com.adobe.xmp\0") => preamble.xmp = Some(content),
                         _ => {}
@@ -178,7 +178,9 @@ impl Png {
             verify(&mut self.input, std::mem::replace(&mut self.checksum, checksum_for(b"IDAT")))?;
             self.chunk_left = u32::from_be_bytes(word(&mut self.input)?) as usize;
             if &word(&mut self.input)? != b"IDAT" {
-                return Err(damaged("its image data ends too soon"));
+                // Some programs never end the stream, which does no harm if all rows are there.
+                stream.ended = true;
+                return Ok(());
             }
         }
         let buffered = self.input.fill_buf()?;

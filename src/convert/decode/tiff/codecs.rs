@@ -202,17 +202,17 @@ fn fax_rows(stored: BufReader<Stored>, page: &Page) -> Decoded<ChunkReader> {
     }
     if page.compression == Compression::Fax4 {
         let mut decoder = Group4Decoder::new(stored.bytes().chain([Ok(0), Ok(0)]), width)?;
-        return Ok(Box::new(Pieces::new(move |row| match decoder.advance() {
-            Ok(DecodeStatus::Incomplete) => Ok(draw(decoder.transition(), width, row)),
-            _ => Err(damaged()),
+        return Ok(Box::new(Pieces::new(move |row| {
+            let complete = matches!(decoder.advance(), Ok(DecodeStatus::Incomplete));
+            complete.then(|| draw(decoder.transition(), width, row)).ok_or_else(damaged)
         })));
     }
     // The decoder expects an end-of-line code after the last line, which TIFF leaves out.
     let mut decoder =
         Group3Decoder::new(stored.bytes().chain([0, 0, 1, 0xff, 0xff].map(Ok))).map_err(|_| damaged())?;
-    Ok(Box::new(Pieces::new(move |row| match decoder.advance() {
-        Ok(_) if decoder.transitions().last() == Some(&width) => Ok(draw(decoder.transitions(), width, row)),
-        _ => Err(damaged()),
+    Ok(Box::new(Pieces::new(move |row| {
+        let complete = decoder.advance().is_ok() && decoder.transitions().last() == Some(&width);
+        complete.then(|| draw(decoder.transitions(), width, row)).ok_or_else(damaged)
     })))
 }
 
