@@ -87,8 +87,8 @@ fn classes(field: &FieldInfo, info: &Info) -> Option<String> {
     let mut header = vec![field.name.as_str(), "id", "samples"];
     header.extend(info.splits.keys().filter(|_| field.name != SPLIT).take(8).map(String::as_str));
     let rows = field.classes.iter().map(|class| {
-        let numbers = [class.id, class.samples].into_iter().chain(class.by_split.iter().copied());
-        [class.name.clone()].into_iter().chain(numbers.map(|number| number.to_string())).collect()
+        let counts = [&class.samples].into_iter().chain(&class.by_split).map(usize::to_string);
+        [class.name.clone(), class.id.to_string()].into_iter().chain(counts).collect()
     });
     (!field.classes.is_empty()).then(|| table(&header, rows, SHOWN))
 }

@@ -1,5 +1,7 @@
 //! Describes a store: its fields, splits, classes, mask values and statistics.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -54,7 +56,7 @@ pub(crate) struct FieldInfo {
 
 #[derive(Serialize)]
 pub(crate) struct Class {
-    pub id: usize,
+    pub id: i64,
     pub name: String,
     pub samples: usize,
     /// In the order of [`Info::splits`].
@@ -122,7 +124,7 @@ impl FieldInfo {
             bytes: field.data_len(),
             offset,
             array_shape,
-            classes: if field.role() == Role::Category { classes(field)? } else { Vec::new() },
+            classes: classes(field)?,
             ignore: field.ignore()?,
             values: field.values()?.map(|values| values.into_iter().map(describe).collect()),
             moments: moments(field)?,
@@ -145,26 +147,34 @@ fn shape_range(field: &Field) -> Result<Vec<[usize; 2]>> {
     Ok(range.into_iter().map(|[least, most]| [least.min(most), most]).collect())
 }
 
+/// The classes of a category, or the values of an integer `label`.
 fn classes(field: &Field) -> Result<Vec<Class>> {
+    /// A `label` with more values than this is a measurement.
+    const MAX_NUMBERED: usize = 100_000;
+    let is_label =
+        field.name().eq_ignore_ascii_case("label") && field.shape().is_empty() && !field.dtype().is_float();
+    if field.role() != Role::Category && !is_label {
+        return Ok(Vec::new());
+    }
     let split = field.store().try_field(SPLIT)?.filter(|_| field.name() != SPLIT);
     let splits = split.as_ref().map_or(Ok(0), |split| split.names().map(<[_]>::len))?;
-    let empty = |(id, name): (usize, &String)| Class {
-        id,
-        name: name.clone(),
-        samples: 0,
-        by_split: vec![0; splits],
-    };
-    let mut classes: Vec<_> = field.names()?.iter().enumerate().map(empty).collect();
+    let empty = |id, name| Class { id, name, samples: 0, by_split: vec![0; splits] };
+    let mut classes: BTreeMap<_, _> =
+        (0..).zip(field.names()?).map(|(id, name)| (id, empty(id, name.clone()))).collect();
     field.request_column();
     for index in 0..field.store().len() {
-        let Some(class) = field.integer(index)?.and_then(|id| classes.get_mut(id as usize)) else { continue };
+        let Some(id) = field.integer(index)? else { continue };
+        let class = classes.entry(id).or_insert_with(|| empty(id, id.to_string()));
         class.samples += 1;
         let split = split.as_ref().map(|split| split.integer(index)).transpose()?.flatten();
         if let Some(count) = split.and_then(|split| class.by_split.get_mut(split as usize)) {
             *count += 1;
         }
+        if field.role() != Role::Category && classes.len() > MAX_NUMBERED {
+            return Ok(Vec::new());
+        }
     }
-    Ok(classes)
+    Ok(classes.into_values().collect())
 }
 
 /// `None` for a field that has none: not an image, without pixels, or of differing channels.
