@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Layout, PAGE, Parsed, RawRegion, Region, Role, push_words, values, word};
+use super::{KEY, Layout, MAX_EMPTY_DIM, PAGE, Parsed, RawRegion, Region, Role, push_words, values, word};
 use crate::array::{DType, MAX_DIMS, Shape};
 
 /// Stands for a dimension that varies, and for the offset of an absent sample.
@@ -60,6 +60,11 @@ impl Row {
     /// The length of the index rows that this version writes.
     pub const fn len(ndim: usize) -> usize {
         8 * (2 + ndim)
+    }
+
+    /// Whether a sample without elements may have these dimensions.
+    pub fn may_be_empty(dims: &[usize]) -> bool {
+        dims.iter().all(|&dim| dim <= MAX_EMPTY_DIM)
     }
 
     /// Appends the index row of a sample, whose bytes count from the start of the field's data.
@@ -152,7 +157,7 @@ impl Entry {
     /// Checks the regions' lengths against the number of samples, and works out the stride.
     pub fn check_sizes(&mut self, samples: usize) -> Parsed<()> {
         let holds = |region: &Region, row_len: usize| row_len.checked_mul(samples) == Some(region.len());
-        if self.present > samples {
+        if self.present > samples || (self.name == KEY && self.present != samples) {
             return Err(format!("{} of {samples} samples are said to have it", self.present));
         }
         if !self.value_table.is_empty() && !holds(&self.value_table, values::TABLE_ROW_LEN) {
@@ -163,17 +168,23 @@ impl Entry {
         }
         let known: Shape = self.dims.iter().map(|dim| dim.unwrap_or(1)).collect();
         let len = self.stored_len(known).ok_or("the dimensions are too large")?;
-        if self.row_len != 0 {
-            if self.row_len < Row::len(self.dims.len()) || !holds(&self.index, self.row_len) {
-                return Err(format!("an index of {} bytes does not fit {samples} samples", self.index.len()));
-            }
-        } else if self.dims.contains(&None) || self.present != samples {
-            return Err("the samples differ, but there is no index".into());
-        } else if holds(&self.data, len) {
-            self.stride = Some((known, len));
-        } else {
-            return Err(format!("{} bytes of data are not {samples} samples of {known}", self.data.len()));
+        let (fixed, indexed) = (!self.dims.contains(&None), self.row_len != 0);
+        if !holds(&self.index, self.row_len) || (indexed && self.row_len < Row::len(self.dims.len())) {
+            return Err(format!("an index of {} bytes does not fit {samples} samples", self.index.len()));
         }
+        if !(indexed || (fixed && self.present == samples)) {
+            return Err("the samples differ, but there is no index".into());
+        }
+        // Readers size their buffers by the fixed dimensions, so those must be borne out by the data.
+        let backed = match self.data.len() {
+            0 => Row::may_be_empty(&known),
+            data_len => (1..=data_len).contains(&len) && self.present > 0,
+        };
+        if !backed || (fixed && len.checked_mul(self.present) != Some(self.data.len())) {
+            let (data_len, present) = (self.data.len(), self.present);
+            return Err(format!("{data_len} bytes of data are not {present} samples of {known}"));
+        }
+        self.stride = (!indexed).then_some((known, len));
         Ok(())
     }
 
@@ -208,7 +219,8 @@ impl Entry {
         let agrees =
             self.dims.iter().zip(&*shape).all(|(fixed, dim)| fixed.is_none_or(|fixed| fixed == *dim));
         let inside = offset.checked_add(len).is_some_and(|end| end <= self.data.len());
-        if !(agrees && inside && offset % self.dtype.size() == 0 && self.stored_len(shape) == Some(len)) {
+        let sized = self.stored_len(shape) == Some(len) && (len > 0 || Row::may_be_empty(&shape));
+        if !(agrees && inside && sized && offset % self.dtype.size() == 0) {
             return Err(
                 format!("its index row is malformed: {shape} in {len} bytes at offset {offset}").into()
             );

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use sha2::{Digest, Sha256};
 
 use super::entry::RawEntry;
-use super::{Entry, KEY, MAX_FIELDS, MAX_NAME_LEN, MAX_SAMPLES, PAGE, Parsed, RawRegion, Region, VERSION};
+use super::{Entry, KEY, MAX_FIELDS, MAX_NAME_LEN, PAGE, Parsed, RawRegion, Region, VERSION};
 
 const MAGIC: [u8; 8] = *b"\x89REL\r\n\x1a\n";
 pub(crate) const HEADER_LEN: usize = size_of::<RawHeader>();
@@ -121,8 +121,9 @@ impl Head {
     pub fn parse(file: &[u8]) -> Parsed<Self> {
         let (header, table) = checked_header(file)?;
         let samples = header.samples as usize;
-        if samples > MAX_SAMPLES {
-            return Err(format!("the header claims {samples} samples; the limit is {MAX_SAMPLES}"));
+        // Whatever a reader spends on each sample is thus bounded by the size of the file.
+        if samples > file.len() {
+            return Err(format!("the header claims {samples} samples in {} bytes", file.len()));
         }
         let body = table.end.next_multiple_of(PAGE)..header.checksums.offset as usize;
         let checksums_len = body.len() / PAGE * 4;
@@ -166,7 +167,20 @@ impl Head {
                 head.key_order.len()
             ));
         }
+        head.check_regions_apart()?;
         Ok(head)
+    }
+
+    fn check_regions_apart(&self) -> Parsed<()> {
+        let of_fields = (self.entries.iter())
+            .flat_map(|entry| [&entry.data, &entry.index, &entry.value_table, &entry.value_data]);
+        let mut regions: Vec<_> = of_fields.chain([&self.key_order, &self.attributes]).collect();
+        regions.retain(|region| !region.is_empty());
+        regions.sort_unstable_by_key(|region| region.start);
+        match regions.windows(2).find(|pair| pair[0].end > pair[1].start) {
+            Some(pair) => Err(format!("two regions overlap at offset {}", pair[1].start)),
+            None => Ok(()),
+        }
     }
 }
 
@@ -175,7 +189,9 @@ fn checked_header(file: &[u8]) -> Parsed<(RawHeader, Region)> {
     let cut_short = |expected| {
         format!("the store is truncated: it has {} of {expected} bytes; copy or build it again", file.len())
     };
-    if !file.starts_with(&MAGIC) {
+    if file.starts_with(&MAGIC[..4]) && file.len() >= MAGIC.len() && !file.starts_with(&MAGIC) {
+        return Err("the store is damaged, as by a transfer in text mode; copy it again as binary".into());
+    } else if !file.starts_with(&MAGIC) {
         return Err("not a reelstore file; `reelstore build` makes one".into());
     }
     let header: RawHeader =
@@ -189,7 +205,12 @@ fn checked_header(file: &[u8]) -> Parsed<(RawHeader, Region)> {
     let (header_len, entry_len, fields) =
         (header.header_len as usize, header.entry_len as usize, header.fields as usize);
     let damaged = "the header is damaged; copy or build the store again";
-    if header.version == 0 || header_len < HEADER_LEN || entry_len < ENTRY_LEN || fields > MAX_FIELDS {
+    // These bounds come first, so that a damaged length cannot make the checksum read a whole large file.
+    let bounded = (HEADER_LEN..=PAGE).contains(&header_len)
+        && (ENTRY_LEN..=PAGE).contains(&entry_len)
+        && fields <= MAX_FIELDS
+        && header.names_len as usize <= fields * MAX_NAME_LEN;
+    if header.version == 0 || !bounded {
         return Err(damaged.into());
     }
     let table = header_len..header_len + fields * entry_len + header.names_len as usize;

@@ -35,8 +35,8 @@ pub const SPLIT: &str = "split";
 pub const MAX_FIELDS: usize = 65_536;
 /// The most bytes in a field's name.
 pub const MAX_NAME_LEN: usize = 4096;
-/// The most samples in a file.
-pub const MAX_SAMPLES: usize = 1 << 40;
+/// The largest dimension of a sample without elements. Those of any other are bounded by its bytes.
+pub const MAX_EMPTY_DIM: usize = 1 << 24;
 
 /// A range of bytes in a file.
 pub(crate) type Region = Range<usize>;

@@ -13,6 +13,8 @@ pub(crate) const TABLE_ROW_LEN: usize = 16;
 pub(crate) const MAX_BLOCK_VALUES: usize = 128;
 const DIRECTORY_ROW_LEN: usize = 32;
 const BLOCK_BITS: u32 = 26;
+/// The most pixels in a sample that has an index.
+const MAX_PIXELS: usize = 1 << (64 - BLOCK_BITS);
 
 /// How many pixels of a block, or of a part of it, have one value.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,12 +107,15 @@ pub(crate) fn directory<'a, E: From<String>>(
     }
     let count = word(read(part(&index, 0, 1, 8)?)?, 0);
     let rows = read(part(&index, 8, count, DIRECTORY_ROW_LEN)?)?.chunks_exact(DIRECTORY_ROW_LEN);
+    let mut last = None;
     rows.map(|row| {
         let rows = part(&index, word(row, 2), word(row, 3), 8)?;
-        if rows.is_empty() || word(row, 1) == 0 {
+        let (value, total) = (word(row, 0) as i64, word(row, 1));
+        let rises = last.replace(value) < Some(value);
+        if rows.is_empty() || !(1..=MAX_PIXELS).contains(&total) || !rises || !entry.dtype.holds(value) {
             return Err(malformed());
         }
-        Ok(Some(Listed { value: word(row, 0) as i64, total: word(row, 1), rows }))
+        Ok(Some(Listed { value, total, rows }))
     })
     .collect()
 }

@@ -27,7 +27,9 @@ pub(crate) fn tally<'a>(
         for slot in 0.. {
             if slot == counts.len() {
                 let fresh = elements.find(|&value| counts.iter().all(|&(known, _)| T::from_i64(known) != value));
-                let fresh = fresh.filter(|&value| slot < limit && T::from_i64(value.to_i64()) == value);
+                // An infinite f16 survives the round trip through the largest i64, and so does 2^63.
+                let fits = |value: T| !dtype.is_float() || value.to_f64().abs() < i64::MAX as f64;
+                let fresh = fresh.filter(|&value| slot < limit && fits(value) && T::from_i64(value.to_i64()) == value);
                 let Some(fresh) = fresh else { return false };
                 counts.push((fresh.to_i64(), 0));
             }

@@ -12,7 +12,10 @@ impl Store {
     /// The key of a sample. In a store without keys it is the sample's number in the files.
     pub fn key(&self, index: usize) -> Result<Cow<'_, str>> {
         let sample = self.sample_number(index)?;
-        let Some(&column) = self.files.by_name.get(KEY) else { return Ok(sample.to_string().into()) };
+        let Some(&column) = self.files.by_name.get(KEY) else {
+            self.refuse_unreadable(|name| name == KEY)?;
+            return Ok(sample.to_string().into());
+        };
         let (file, sample) = self.files.find(sample);
         let (slot, file) = (self.files.columns[column].slots[file], &self.files.files[file]);
         file.locate(&file.head.entries[slot], sample)?.map_or(Ok(""), |key| key.text()).map(Cow::from)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use sha2::Digest;
 
 use super::Store;
-use super::file::MappedFile;
+use super::file::{Fault, MappedFile};
 use crate::format::{Entry, KEY, PAGE, Region, Role, values};
 use crate::pool::Pool;
 use crate::{Error, Result, threads};
@@ -14,6 +14,8 @@ use crate::{Error, Result, threads};
 /// Bytes read at a time, and how many such reads are under way at once.
 const CHUNK: usize = 2 << 20;
 const READERS: usize = 8;
+/// Damaged samples named in one file. A half-copied store has as many as samples times fields.
+const MAX_NAMED: usize = 100_000;
 
 /// One damaged part of a store.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,6 +36,8 @@ impl fmt::Display for Damage {
 
 impl Store {
     /// Reads the files whole, whatever the subset, and returns their damaged parts: none for a sound store.
+    ///
+    /// Past 100,000 damaged samples of one file, the rest are given as one part a field.
     ///
     /// `progress` is given each further count of bytes read. A file whose checksums match but whose
     /// indexes contradict each other is an [`Error::Format`].
@@ -82,13 +86,17 @@ impl MappedFile {
         let mut places = Vec::new();
         for entry in &self.head.entries {
             let name = &entry.name;
-            for sample in (0..self.head.samples).take_while(|_| hit(&entry.data) || hit(&entry.index)) {
-                if self
-                    .locate(entry, sample)
-                    .map_or(true, |found| found.is_some_and(|stored| hit(&stored.bytes)))
-                {
-                    places.push((Some(sample), format!("field {name:?} of {}", self.sample_name(sample))));
+            let samples = if hit(&entry.data) || hit(&entry.index) { self.head.samples } else { 0 };
+            let is_damaged = |&sample: &usize| {
+                let row = entry.row::<Fault>(sample, |range| self.read(range));
+                row.map_or(true, |row| row.is_some_and(|row| hit(&row.bytes)))
+            };
+            for sample in (0..samples).filter(is_damaged) {
+                if places.len() >= MAX_NAMED {
+                    places.push((None, format!("more of field {name:?}, from sample {sample} on,")));
+                    break;
                 }
+                places.push((Some(sample), format!("field {name:?} of {}", self.sample_name(sample))));
             }
             if hit(&entry.value_table) || hit(&entry.value_data) {
                 places.push((None, format!("the value index of field {name:?}")));

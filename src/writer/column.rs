@@ -9,8 +9,8 @@ use super::{FieldSpec, Piece};
 use crate::Result;
 use crate::array::Shape;
 use crate::error::require;
-use crate::format::values::{Builder, Tally};
-use crate::format::{ChannelSums, FieldAttributes, Role, Row, push_words};
+use crate::format::values::{Builder, TABLE_ROW_LEN, Tally};
+use crate::format::{ChannelSums, FieldAttributes, MAX_EMPTY_DIM, Role, Row, push_words};
 
 /// A mask with more values than this does not list them in its attributes.
 const MAX_LISTED_VALUES: usize = 4096;
@@ -67,6 +67,32 @@ impl Column {
         }
     }
 
+    /// Whether every sample adds bytes to this field, so that those bear out the number of samples.
+    pub fn grows_with_samples(&self) -> bool {
+        self.len > 0 || self.index.is_some()
+    }
+
+    /// Whether a column that was loaded from a journal can have come from this many samples.
+    pub fn is_sound(&self, samples: usize, streamed: bool, spool_len: usize) -> bool {
+        let Self { spec, names, dims, .. } = self;
+        let rows = |stream: &Stream, row_len| {
+            samples.checked_mul(row_len).is_some_and(|len| stream.checked_len(spool_len) == Some(len))
+        };
+        let regular = || {
+            self.present == samples
+                && self.len.is_multiple_of(samples)
+                && (samples == 0 || !dims.contains(&None))
+        };
+        (spec.check().is_ok() && dims.len() == spec.ndim && self.present <= samples)
+            && self.data.checked_len(spool_len) == Some(if streamed { 0 } else { self.len })
+            && self.index.as_ref().map_or_else(regular, |index| rows(index, Row::len(spec.ndim)))
+            && rows(&self.value_table, if spec.role == Role::Mask { TABLE_ROW_LEN } else { 0 })
+            && self.value_data.checked_len(spool_len).is_some()
+            && (self.settled_names == names.len() && (spec.learns_names() || spec.names == *names))
+            && (self.ids.len() <= names.len() && names.iter().all(|name| self.ids.contains_key(name)))
+            && self.ids.iter().all(|(name, &id)| names.get(id) == Some(name))
+    }
+
     pub fn is_open(&self) -> bool {
         self.open.is_some()
     }
@@ -99,6 +125,14 @@ impl Column {
             require!(open.shape[1..] == shape[1..], "field {name:?}: {shape} cannot follow {}", open.shape);
         }
         let before = self.open.as_ref().map_or(0, |open| open.shape[0]);
+        let mut joined = shape;
+        if let Some(first) = joined.first_mut() {
+            *first += before;
+        }
+        require!(
+            !joined.contains(&0) || Row::may_be_empty(&joined),
+            "field {name:?}: this sample is {joined}, but an empty one can have no dimension over {MAX_EMPTY_DIM}"
+        );
         let still = role.is_picture() && !role.is_sequence(*ndim);
         require!(
             !still || piece.first_row == before,
@@ -111,9 +145,7 @@ impl Column {
             sums: Vec::new(),
             values: Some(Builder::default()),
         });
-        if let Some(first) = open.shape.first_mut() {
-            *first = before + shape[0];
-        }
+        open.shape = joined;
         open.len += piece.bytes.len();
         for band in piece.sums.chunks(shape.last().map_or(1, |&channels| channels.max(1))) {
             ChannelSums::add_all(&mut open.sums, band);
@@ -181,7 +213,10 @@ impl Column {
     fn index_values(&mut self, spool: &mut Spool, open: Option<&Open>) -> Result<()> {
         let builder = open.and_then(|open| open.values.as_ref());
         if let (Some(values), Some(builder)) = (&mut self.values, builder) {
-            builder.totals().for_each(|(value, total)| *values.entry(value).or_default() += total as u64);
+            for (value, pixels) in builder.totals() {
+                let total = values.entry(value).or_default();
+                *total = total.saturating_add(pixels as u64);
+            }
         }
         self.values
             .take_if(|values| values.len() > MAX_LISTED_VALUES || (open.is_some() && builder.is_none()));

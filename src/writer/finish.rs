@@ -55,9 +55,10 @@ impl Output<'_> {
     fn stream(&mut self, align: usize, stream: Stream, new_ids: Option<&[usize]>) -> Result<Region> {
         let copy = |output: &mut Self, bytes: &mut [u8]| {
             if let Some(new_ids) = new_ids {
-                bytes
-                    .chunks_exact_mut(8)
-                    .for_each(|id| id.copy_from_slice(&new_ids[word(id, 0)].to_le_bytes()));
+                for id in bytes.chunks_exact_mut(8) {
+                    let damaged = || Error::input(&output.spool.file.path, "is damaged; delete its folder");
+                    id.copy_from_slice(&new_ids.get(word(id, 0)).ok_or_else(damaged)?.to_le_bytes());
+                }
             }
             output.append(bytes)
         };
@@ -120,7 +121,9 @@ impl Output<'_> {
                 require!(
                     split != other,
                     "samples {first} and {second}{} both have the key {:?}",
-                    split.map(|id| format!(" of split {:?}", split_names[id as usize])).unwrap_or_default(),
+                    split
+                        .and_then(|id| split_names.get(id as usize))
+                        .map_or(String::new(), |name| format!(" of split {name:?}")),
                     String::from_utf8_lossy(value(keys, first).unwrap_or_default())
                 );
             }
@@ -183,6 +186,10 @@ impl Writer {
         head.key_order =
             output.key_order(&head, attributes.fields.get(SPLIT).map_or(&[], |split| &split.names))?;
         head.attributes = output.region(8, |output| output.append(&json))?;
+        // A file has at least a byte for each sample, even if the samples hold nothing.
+        while output.body.end() < head.samples {
+            output.append(&[0; PAGE])?;
+        }
         output.end_page()?;
         head.body = start..output.body.end();
 

@@ -2,19 +2,23 @@
 
 mod column;
 mod disk;
+#[cfg(test)]
+mod faults;
 mod finish;
 mod piece;
+mod state;
 mod streams;
 mod workspace;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use column::Column;
 use disk::{Disk, DiskFile, RealDisk};
 pub use piece::{FieldSpec, Piece};
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use state::State;
 use streams::{Body, Spool};
 use workspace::Workspace;
 
@@ -35,18 +39,6 @@ pub struct WriterOptions {
     pub options: Map<String, Value>,
     /// The user's own attributes.
     pub attrs: Map<String, Value>,
-}
-
-/// Everything that a journal has to hold for a build to go on.
-#[derive(Default, Serialize, Deserialize)]
-struct State {
-    samples: usize,
-    columns: Vec<Column>,
-    /// The field whose bytes go straight into the store: the first to bring a sizeable piece.
-    streamed: Option<usize>,
-    body: Body,
-    skipped: Vec<Skipped>,
-    note: Vec<u8>,
 }
 
 /// Writes a store, sample by sample.
@@ -75,6 +67,8 @@ struct State {
 pub struct Writer {
     options: WriterOptions,
     state: State,
+    /// The fields' numbers by name.
+    numbers: HashMap<String, usize>,
     store: DiskFile,
     spool: Spool,
     /// The id of the open sample's split.
@@ -103,18 +97,19 @@ impl Writer {
         let lens = (store.len()?, spool.len()?);
         let resumed =
             workspace.load_journal::<Journal<State>>().filter(|(version, token, spool_len, state)| {
-                let intact = lens.0 >= state.body.written && lens.1 >= *spool_len;
+                let intact = lens.1 >= *spool_len && state.is_sound(lens.0, *spool_len);
                 version == env!("CARGO_PKG_VERSION") && token.is_some() && *token == options.resume && intact
             });
         workspace.keep = resumed.is_some();
         if resumed.is_none() {
-            workspace.forget_journal()?;
+            workspace.forget_journal(lens != (0, 0))?;
         }
         let (_, _, len, state) = resumed.unwrap_or_default();
         store.set_len(state.body.written)?;
         spool.set_len(len)?;
         Ok(Self {
             options,
+            numbers: state.columns.iter().map(|column| column.spec.name.clone()).zip(0..).collect(),
             state,
             store,
             spool: Spool { file: spool, len },
@@ -180,13 +175,14 @@ impl Writer {
         self.guarded(|writer| {
             let mut column = Column::new(spec);
             (0..writer.len()).try_for_each(|sample| column.end_sample(&mut writer.spool, sample, ""))?;
+            writer.numbers.insert(column.spec.name.clone(), writer.state.columns.len());
             writer.state.columns.push(column);
             Ok(writer.state.columns.len() - 1)
         })
     }
 
     fn position(&self, name: &str) -> Option<usize> {
-        self.fields().position(|spec| spec.name == name)
+        self.numbers.get(name).copied()
     }
 
     fn column(&mut self, field: usize) -> Result<&mut Column> {
@@ -270,7 +266,7 @@ impl Writer {
     pub fn end_sample(&mut self) -> Result<()> {
         let keyed = self.position(KEY).is_none_or(|key| self.state.columns[key].is_open());
         require!(keyed, "sample {} has no key, but the store has keys", self.len());
-        let split = self.split.take().zip(self.position(SPLIT));
+        let split = self.split.take().and_then(|id| Some((id, self.position(SPLIT)?)));
         let split = split.map(|(id, field)| self.state.columns[field].names[id].clone()).unwrap_or_default();
         self.guarded(|Self { state, spool, .. }| {
             state

@@ -32,6 +32,15 @@ impl Stream {
         self.written + self.tail.len()
     }
 
+    /// Its length, if it lies within a spool of `spool_len` bytes.
+    pub fn checked_len(&self, spool_len: usize) -> Option<usize> {
+        let end = self.extents.iter().try_fold(0, |end, extent| {
+            (end <= extent.start && extent.start < extent.end).then_some(extent.end)
+        })?;
+        (end <= spool_len && self.extents.iter().map(Region::len).sum::<usize>() == self.written)
+            .then(|| self.len())
+    }
+
     pub fn append(&mut self, spool: &mut Spool, bytes: &[u8]) -> Result<()> {
         if self.tail.len() + bytes.len() < SPOOL_BUFFER {
             self.tail.extend_from_slice(bytes);
@@ -89,6 +98,14 @@ pub(super) struct Body {
 impl Body {
     pub fn new(start: usize) -> Self {
         Self { start, written: start, ..Self::default() }
+    }
+
+    /// Whether it is flushed, holds `len` bytes, and lies within files of these lengths.
+    pub fn is_sound(&self, len: usize, file_len: usize, spool_len: usize) -> bool {
+        (self.start <= self.written && self.written <= file_len && self.tail.len() < PAGE)
+            && (self.start | self.written).is_multiple_of(PAGE)
+            && self.end() - self.start == len
+            && self.checksums.checked_len(spool_len) == Some(len / PAGE * 4)
     }
 
     /// The offset of the next byte.

@@ -32,7 +32,7 @@ pub(super) struct Workspace {
     overwrite: bool,
     disk: Arc<dyn Disk>,
     process: u32,
-    _lock: File,
+    lock: Option<File>,
 }
 
 /// The folder in which `target` is built.
@@ -67,7 +67,7 @@ impl Workspace {
         let lock = if in_use.contains(&(process, folder.clone())) { None } else { lock(&folder)? };
         let Some(lock) = lock else { return Err(Error::Busy { path: target }) };
         in_use.push((process, folder.clone()));
-        Ok(Self { target, keep: true, folder, overwrite, disk, process, _lock: lock })
+        Ok(Self { target, keep: true, folder, overwrite, disk, process, lock: Some(lock) })
     }
 
     pub fn file(&self, name: &str) -> Result<DiskFile> {
@@ -94,13 +94,14 @@ impl Workspace {
     }
 
     /// Removes the journal for good, before the data that it describes is overwritten.
-    pub fn forget_journal(&self) -> Result<()> {
-        match self.disk.remove(&self.folder.join(JOURNAL)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => {
-                removed.and_then(|()| self.disk.sync_folder(&self.folder)).map_err(Error::io(&self.folder))
-            }
-        }
+    pub fn forget_journal(&self, stale_data: bool) -> Result<()> {
+        let removed = match self.disk.remove(&self.folder.join(JOURNAL)) {
+            // A build that was killed may have removed it without making that durable.
+            Err(error) if error.kind() == ErrorKind::NotFound && stale_data => Ok(()),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            removed => removed,
+        };
+        removed.and_then(|()| self.disk.sync_folder(&self.folder)).map_err(Error::io(&self.folder))
     }
 
     /// Makes a finished file the target.
@@ -150,6 +151,8 @@ impl Drop for Workspace {
             let _ = fs::remove_dir(&self.folder);
         }
         let mut in_use = IN_USE.lock().unwrap_or_else(PoisonError::into_inner);
+        // Closing the file later would release a lock that another thread has taken meanwhile.
+        self.lock = None;
         in_use.retain(|(process, folder)| (*process, folder) != (self.process, &self.folder));
     }
 }
