@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from building import Builder
 
 COMMAND = [sys.executable, "-m", "reelstore"]
 
@@ -24,6 +25,13 @@ def cli():
 
     run.command = COMMAND
     return run
+
+
+@pytest.fixture
+def build(cli, tmp_path, monkeypatch):
+    """Moves into an empty folder. `build(*options)` builds a store there and opens it."""
+    monkeypatch.chdir(tmp_path)
+    return Builder(cli)
 
 
 @pytest.fixture(scope="session")
