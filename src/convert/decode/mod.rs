@@ -273,8 +273,16 @@ fn guarded<T>(path: &Path, decode: impl FnOnce() -> Decoded<T>) -> Result<T> {
         .unwrap_or_else(|_| Err("the decoder failed on it; the file is probably damaged".into()));
     outcome.map_err(|problem| {
         let mut causes = iter::successors(Some(&*problem as &dyn std::error::Error), |cause| cause.source());
-        let ended = causes
-            .any(|cause| cause.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::UnexpectedEof));
-        if ended { Error::input(path, TRUNCATED) } else { Error::input(path, problem) }
+        if causes.any(is_early_end) { Error::input(path, TRUNCATED) } else { Error::input(path, problem) }
     })
+}
+
+/// Whether an error is one of the libraries' ways to say that a file ended too soon.
+fn is_early_end(cause: &(dyn std::error::Error + 'static)) -> bool {
+    let read_error = match cause.downcast_ref() {
+        Some(image::ImageError::IoError(error)) => Some(error),
+        _ => cause.downcast_ref::<io::Error>(),
+    };
+    read_error.is_some_and(|error| error.kind() == io::ErrorKind::UnexpectedEof)
+        || matches!(cause.downcast_ref(), Some(::gif::DecodingError::UnexpectedEof))
 }

@@ -1,0 +1,92 @@
+"""Videos: every frame once, upright, with its frame rate."""
+
+import numpy as np
+import pytest
+from decoding import RefusedError, assert_same, by_ffmpeg, decoded, ffmpeg, sample
+
+import reelstore as rs
+
+FRAMES = np.random.default_rng(1).integers(0, 256, (12, 18, 26, 3), np.uint8)
+
+
+def encode(path, *options, frames=FRAMES, pixels="rgb24", rate=25):
+    size = f"{frames.shape[2]}x{frames.shape[1]}"
+    source = ["-f", "rawvideo", "-pix_fmt", pixels, "-s", size, "-framerate", rate, "-i", "-"]
+    ffmpeg(*source, *options, f"file:{path}", stdin=frames.tobytes())
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "avi", "ts", "mjpeg"])
+def test_frames_match_ffmpeg(tmp_path, suffix):
+    path = encode(tmp_path / f"a.{suffix}")
+    assert_same(decoded(path), by_ffmpeg(path))
+
+
+def test_a_variable_rate_neither_repeats_nor_drops_frames(tmp_path):
+    path = encode(tmp_path / "a.mkv", "-vf", "setpts=N*N/25/TB", "-fps_mode", "passthrough", "-c:v", "ffv1")
+    assert_same(decoded(path), FRAMES)
+    assert_same(decoded(path, "--every", 5), FRAMES[::5])
+
+
+def test_every_nth_frame_of_a_long_video_is_kept(tmp_path):
+    counter = "color=s=16x16:d=9,format=gray,geq=N,scale=1024:1024:flags=neighbor"
+    ffmpeg("-f", "lavfi", "-i", counter, "-c:v", "ffv1", tmp_path / "a.mkv")
+    assert decoded(tmp_path / "a.mkv", "--every", 100)[:, 500, 500, 0].tolist() == [0, 100, 200]
+
+
+@pytest.mark.parametrize("rate", [(25, 1), (30000, 1001), (25, 3)])
+def test_the_frame_rate_is_a_column(tmp_path, rate):
+    path = encode(tmp_path / "a.mp4", rate="{}/{}".format(*rate))
+    assert sample(path)["fps"] == pytest.approx(rate[0] / rate[1])
+
+
+def test_rotation_is_honoured(tmp_path):
+    path = encode(tmp_path / "a.mov", "-c:v", "png")
+    unturned, clockwise = (
+        np.array(matrix, ">i4").tobytes() for matrix in ([65536, 0, 0, 0, 65536], [0, 65536, 0, -65536, 0])
+    )
+    start, track = path.read_bytes().rsplit(b"tkhd", 1)
+    path.write_bytes(start + b"tkhd" + track.replace(unturned, clockwise, 1))
+    assert_same(decoded(path), np.rot90(FRAMES, -1, axes=(1, 2)))
+
+
+def test_grey_videos_keep_one_channel_and_their_depth(tmp_path):
+    grey = FRAMES[..., :1].copy()
+    path = encode(tmp_path / "a.mkv", "-c:v", "ffv1", frames=grey, pixels="gray")
+    assert_same(decoded(path), grey)
+    assert_same(decoded(path, role="mask"), grey[..., 0])
+    deep = FRAMES[..., :2].copy().view(np.uint16)
+    assert_same(decoded(encode(tmp_path / "b.mkv", "-c:v", "ffv1", frames=deep, pixels="gray16le")), deep)
+
+
+def test_names_are_never_options_or_protocols(cli, tmp_path, monkeypatch):
+    names = ["-y", "pipe:0", "100%d sure"]
+    for name in names:
+        encode(tmp_path / f"{name}.mkv", "-c:v", "ffv1")
+    monkeypatch.chdir(tmp_path)
+    cli("build", "-o", "out.reel", "--image", "x={name}.mkv")
+    for name in names:
+        assert_same(rs.open("out.reel")[name]["x"], FRAMES)
+
+
+def test_a_video_is_told_by_its_content(tmp_path):
+    assert_same(decoded(encode(tmp_path / "a.mkv", "-c:v", "ffv1").rename(tmp_path / "a.dat")), FRAMES)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "options"),
+    [("mp4", []), ("mp4", ["-movflags", "faststart"]), ("mkv", []), ("avi", [])],
+    ids=str,
+)
+def test_a_truncated_video_is_refused(tmp_path, suffix, options):
+    path = encode(tmp_path / f"a.{suffix}", *options, frames=np.concatenate([FRAMES] * 10))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(RefusedError, match="is truncated"):
+        decoded(path)
+
+
+def test_without_ffmpeg_the_error_says_how_to_install_it(tmp_path, monkeypatch):
+    path = encode(tmp_path / "a.mp4")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(RefusedError, match="apt-get install ffmpeg"):
+        decoded(path)
