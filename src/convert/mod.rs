@@ -25,6 +25,8 @@ pub(crate) mod decode;
 mod discover;
 mod faults;
 mod frames;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod infer;
 mod inputs;
 mod join;

@@ -10,9 +10,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 /// Those that this version's writer can make come first.
-pub const NAMES: [&str; 7] = ["tiny", "empty", "no_samples", "dtypes", "roles", "layouts", "later_writer"];
+const NAMES: [&str; 7] = ["tiny", "empty", "no_samples", "dtypes", "roles", "layouts", "later_writer"];
 
-pub fn path(name: &str) -> PathBuf {
+fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("format-spec/samples/v1/{name}.reel"))
 }
 
