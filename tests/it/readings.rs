@@ -48,7 +48,7 @@ impl Readings {
                 split,
                 "split",
                 0,
-                store.split(split).and_then(|split| split.keys().collect::<Result<Vec<_>>>()),
+                store.split(split).and_then(|split| printed(split.keys().collect::<Result<Vec<_>>>())),
             );
         }
         let some = store.select((0..store.len().min(SAMPLES)).rev()).unwrap();
