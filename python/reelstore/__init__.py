@@ -12,6 +12,7 @@ from reelstore._transforms import (
     RandomResizedCrop,
     Resize,
 )
+from reelstore._writer import Writer
 
 __all__ = [
     "CenterCrop",
@@ -27,6 +28,7 @@ __all__ = [
     "RandomResizedCrop",
     "Resize",
     "Store",
+    "Writer",
     "__version__",
     "open",
 ]

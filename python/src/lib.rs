@@ -5,6 +5,7 @@ mod arrays;
 mod errors;
 mod loader;
 mod store;
+mod writer;
 
 use std::ffi::OsString;
 
@@ -25,5 +26,6 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<store::Field>()?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<loader::Epoch>()?;
+    module.add_class::<writer::Writer>()?;
     Ok(())
 }

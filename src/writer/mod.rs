@@ -181,7 +181,8 @@ impl Writer {
         })
     }
 
-    fn position(&self, name: &str) -> Option<usize> {
+    /// The number of the field with this name.
+    pub fn position(&self, name: &str) -> Option<usize> {
         self.numbers.get(name).copied()
     }
 
@@ -286,6 +287,20 @@ impl Writer {
             Some(field) => state.body.cut(store, state.body.start + state.columns[field].len),
             None => Ok(()),
         })
+    }
+
+    /// Drops the open sample and the fields from number `count` on, which no ended sample may have.
+    pub fn roll_back_to_fields(&mut self, count: usize) -> Result<()> {
+        let unused = self.state.columns.iter().skip(count).all(|column| column.present == 0);
+        require!(unused, "a field that a sample has cannot be dropped");
+        self.roll_back()?;
+        if self.state.streamed.take_if(|field| *field >= count).is_some() {
+            self.state.body = Body::default();
+            self.guarded(|writer| writer.store.set_len(0))?;
+        }
+        self.state.columns.truncate(count);
+        self.numbers.retain(|_, field| *field < count);
+        Ok(())
     }
 
     /// Drops the open sample, and records that an input was left out.

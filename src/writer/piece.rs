@@ -78,7 +78,8 @@ impl FieldSpec {
         Ok(Self { layout, names: field.names()?.to_vec(), ignore: field.ignore()?, ..plain })
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    /// Fails if no field can be like this.
+    pub fn check(&self) -> Result<()> {
         let Self { name, dtype, role, .. } = self;
         require!(
             (1..=MAX_NAME_LEN).contains(&name.len()),
