@@ -90,7 +90,8 @@ fn json_object(text: &str) -> PyResult<serde_json::Map<String, serde_json::Value
 impl Writer {
     #[new]
     fn new(path: PathBuf, overwrite: bool, attrs_json: &str, resume: Option<String>) -> PyResult<Self> {
-        let options = WriterOptions { overwrite, resume, attrs: json_object(attrs_json)?, ..Default::default() };
+        let options =
+            WriterOptions { overwrite, resume, attrs: json_object(attrs_json)?, ..Default::default() };
         Ok(Self { open: Some(reelstore::Writer::create(path, options).py()?), keys: Keys::default() })
     }
 
@@ -170,13 +171,15 @@ fn append_array(
 ) -> PyResult<()> {
     let spec = writer.fields().nth(field).expect("the field is declared");
     // Encoding needs no names, of which there may be many.
-    let spec = FieldSpec { layout: spec.layout, ..FieldSpec::new(&spec.name, spec.dtype, spec.role, spec.ndim) };
+    let spec =
+        FieldSpec { layout: spec.layout, ..FieldSpec::new(&spec.name, spec.dtype, spec.role, spec.ndim) };
     if byte_len(array) <= BAND || array.ndim() != spec.ndim {
         return append_band(writer, field, &spec, array, 0);
     }
     let (py, rows) = (array.py(), array.shape()[0]);
     let still = spec.role.is_picture() && !spec.role.is_sequence(spec.ndim);
-    let step = (BAND / (byte_len(array) / rows)).max(1).next_multiple_of(if still { Layout::EDGE } else { 1 });
+    let step =
+        (BAND / (byte_len(array) / rows)).max(1).next_multiple_of(if still { Layout::EDGE } else { 1 });
     (0..rows).step_by(step).try_for_each(|start| {
         py.check_signals()?;
         let band = array.get_item(PySlice::new(py, start as isize, (start + step) as isize, 1))?;

@@ -37,7 +37,15 @@ def noise(*shape, dtype="uint8", below=100):
 def test_any_stride_and_byte_order_gives_the_same_values(path, dtype):
     array = noise(6, 8, dtype=dtype, below=3)
     swapped = array.astype(array.dtype.newbyteorder(">"))
-    forms = [array, array.T, array[::-2, 1::3], swapped, swapped.T, np.broadcast_to(array[0], (3, 8)), array[:0]]
+    forms = [
+        array,
+        array.T,
+        array[::-2, 1::3],
+        swapped,
+        swapped.T,
+        np.broadcast_to(array[0], (3, 8)),
+        array[:0],
+    ]
     store = written(path, ({"x": form} for form in forms))
     for sample, form in zip(store, forms, strict=True):
         assert_array_equal(sample["x"], form.astype(dtype), strict=True)
@@ -110,7 +118,9 @@ def test_a_palette_gives_colours_to_an_image_and_indices_to_a_mask(path):
     picture = Image.fromarray(noise(8, 9, 3)).quantize(5)
     bits = picture.convert("1")
     roles = {"image": "image", "mask": "mask", "bits": "mask"}
-    store = written(path, [{"image": picture, "mask": picture, "bits": bits}], roles=roles, ignore={"mask": 4})
+    store = written(
+        path, [{"image": picture, "mask": picture, "bits": bits}], roles=roles, ignore={"mask": 4}
+    )
     assert_array_equal(store[0]["image"], np.asarray(picture.convert("RGB")))
     assert_array_equal(store[0]["mask"], np.asarray(picture))
     assert_array_equal(store[0]["bits"], np.asarray(bits.convert("L")) > 0)
@@ -217,7 +227,13 @@ def test_threads_may_share_a_writer(path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"roles": {"x": "picture"}}, {"tile": "yes"}, {"axes": "WHC"}, {"ignore": 255}, {"attrs": {"x": np.nan}}],
+    [
+        {"roles": {"x": "picture"}},
+        {"tile": "yes"},
+        {"axes": "WHC"},
+        {"ignore": 255},
+        {"attrs": {"x": np.nan}},
+    ],
 )
 def test_bad_options_are_refused_at_once(path, options):
     with pytest.raises(ValueError):
