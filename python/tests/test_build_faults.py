@@ -107,6 +107,7 @@ def test_an_empty_or_missing_folder_is_named(build):
     Path("empty/inner").mkdir(parents=True)
     assert "empty: there are no images" in build.refused("empty")
     assert "missing: No such file" in build.refused("missing")
+    assert "--image NAME='d/{id}.png'" in build.refused("d/{id}.png")
 
 
 def test_two_files_for_one_frame_are_refused(build):

@@ -31,8 +31,21 @@ def test_numbered_folders_are_videos_in_natural_order(build):
 def test_a_folder_of_frames_alone_is_one_sample(build):
     expected = frames("clip/{:03}.jpg", range(4))
     store = build("clip")
-    assert len(store) == 1
+    assert len(store) == 1 and "--each image" in build.said
     same(store[0]["frames"], expected)
+    same(
+        build("--image", "x=clip/*.jpg", "--each", "image").batch(["000", "001", "002", "003"])["x"], expected
+    )
+
+
+def test_one_field_may_have_several_patterns_and_keys_from_a_table(build):
+    expected = [picture("new/b.jpg"), picture("old/img_a.png")]
+    Path("t.csv").write_text("id,patient\na,p10\nb,p9\n")
+    store = build(
+        "--image", "x=old/img_{id}.png", "--image", "x=new/{id}.jpg", "--table", "t.csv", "--key", "patient"
+    )
+    assert store.keys() == ["p9", "p10"]
+    same(store.batch([0, 1])["x"], np.stack(expected))
 
 
 def test_class_folders_get_the_ids_of_image_folder(build):
@@ -280,7 +293,7 @@ def test_corpus_rawframes_need_a_pattern(build, corpus):
 def test_corpus_suffix_pairs(build, corpus):
     root = corpus / "suffix-pairs"
     store = build("--image", f"image={root}/imgs/{{id}}_img.jpg", "--mask", f"mask={root}/gts/{{id}}_gt.png")
-    assert store.keys() == [f"{number:05}" for number in range(5)]
-    for key in store.keys():
+    assert len(store) == 5
+    for key in [f"{number:05}" for number in range(5)]:
         same(store[key]["image"], read(root / f"imgs/{key}_img.jpg"))
         same(store[key]["mask"], read(root / f"gts/{key}_gt.png"))

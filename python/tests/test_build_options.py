@@ -163,6 +163,7 @@ def test_a_dry_run_tells_the_size_and_writes_nothing(build, cli):
 
 def test_corpus_photos_are_resized_as_pillow_does(build, corpus):
     store = build(corpus / "kodak", "--each", "image", "--resize", "256")
-    for key in store.keys():
-        photo = read(corpus / f"kodak/{key}.png")
-        close(store[key]["image"], resized(photo, photo.shape[0] // 2, photo.shape[1] // 2))
+    assert len(store) > 0
+    for path in (corpus / "kodak").glob("*.png"):
+        photo = read(path)
+        close(store[path.stem]["image"], resized(photo, photo.shape[0] // 2, photo.shape[1] // 2))

@@ -287,6 +287,9 @@ pub(super) fn discover(options: &Options, notes: &mut Vec<String>) -> Result<(Ve
             None => field.search(&captures, passed)?,
         }
     }
+    if captures.is_empty() && fields.iter().any(|field| field.files.len() > 1) {
+        notes.push("the files are the frames of one sample; to make each a sample, pass --each image".into());
+    }
     if strays.pictures.count() > 0 {
         let count = counted(strays.pictures.count(), "image or video file");
         notes.push(format!("no pattern matches {count}, left out: {}", strays.pictures));

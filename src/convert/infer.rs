@@ -36,6 +36,11 @@ struct Layer<'a> {
 type Depth = (usize, bool);
 
 pub(super) fn infer(folder: &Path, each: Each) -> Result<Inferred> {
+    if !folder.exists() && folder.to_string_lossy().contains(['{', '*']) {
+        let problem =
+            format!("there is no such folder; give a pattern as --image NAME='{}'", folder.display());
+        return Err(Error::input(folder, problem));
+    }
     if !folder.metadata().map_err(Error::io(folder))?.is_dir() {
         let name = folder.file_name().unwrap_or_default();
         let pattern = Pattern::below(folder.parent().unwrap_or(folder), &escape(&name.to_string_lossy()))?;

@@ -106,10 +106,8 @@ impl Inputs {
         for (field, headers) in samples.fields.iter().zip(&headers).filter(|(_, headers)| headers.guessed > 0)
         {
             let guessed = counted(headers.guessed, "video");
-            notes.push(format!(
-                "{}: for {guessed}, size and shape are guessed from the others until they are decoded",
-                field.name
-            ));
+            notes
+                .push(format!("{}: the size and shape of {guessed} are guessed from the others", field.name));
         }
         let sequences = samples
             .fields

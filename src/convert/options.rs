@@ -374,6 +374,8 @@ impl Options {
             ("channels", json!(self.channels.map(|channels| channels.to_string()))),
             ("dtype", json!(self.dtype)),
             ("every", json!(self.frame_step())),
+            // A value is kept with each mask field; that there is none is said only here.
+            ("ignore", json!((self.ignore == Ignore::None).then_some("none"))),
             ("exif", json!(self.exif.to_string())),
         ];
         entries

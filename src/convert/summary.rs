@@ -126,7 +126,11 @@ impl Plan {
             if let Some(ignore) = field.ignore {
                 write!(f, ", ignore {ignore}")?;
             }
-            writeln!(f, ", {}", byte_size(*bytes))?;
+            // Contours are not counted beforehand.
+            if *bytes > 0 {
+                write!(f, ", {}", byte_size(*bytes))?;
+            }
+            writeln!(f)?;
         }
         let columns = self.columns.fields.iter().map(|column| match column.kind() {
             Kind::Bool => format!("{} (bool)", column.name),
