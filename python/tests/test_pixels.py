@@ -337,6 +337,12 @@ def test_arrays_that_are_not_numbers_or_are_cut_short_are_refused(tmp_path):
         decoded(tmp_path / "a.npy", role="tensor")
 
 
+def test_a_deeply_nested_array_header_is_refused(tmp_path):
+    (tmp_path / "a.npy").write_bytes(b"\x93NUMPY\1\0\x80\0" + b"{" * 128)
+    with pytest.raises(RefusedError, match="not supported"):
+        decoded(tmp_path / "a.npy", role="tensor")
+
+
 def test_rows_come_from_fortran_arrays_and_gzipped_idx_files(cli, tmp_path):
     rows = noise(300, 2, 5, dtype=np.int16)
     np.save(tmp_path / "a.npy", np.asfortranarray(rows))

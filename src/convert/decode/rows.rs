@@ -14,6 +14,8 @@ use crate::{Array, DType, Result};
 
 /// About how many bytes of a Fortran-ordered array are transposed at a time.
 const BLOCK_LEN: usize = 64 << 20;
+/// The most bytes in a header.
+const HEADER_LIMIT: u64 = 1 << 20;
 
 /// An array file, seen as a list of rows along its first axis.
 pub(crate) struct Rows {
@@ -77,8 +79,17 @@ pub(super) struct ArrayFile {
 /// What a header says: element type, whether that is `u64`, big-endian, Fortran order, dimensions.
 type Description = (DType, bool, bool, bool, Vec<u64>);
 
-fn npy_header(reader: impl Read) -> Decoded<Description> {
-    let header = NpyHeader::from_reader(reader)?;
+fn npy_header(mut reader: impl Read) -> Decoded<Description> {
+    let mut bytes = read_vec(&mut reader, 8)?;
+    let text_len = read_vec(&mut reader, if bytes[6] == 1 { 2 } else { 4 })?;
+    bytes.extend(&text_len);
+    let text_len = text_len.iter().rfold(0, |len, &byte| len << 8 | u64::from(byte));
+    let text = read_vec(reader, text_len.min(HEADER_LIMIT))?;
+    // The parser's time is exponential in the nesting. An array of plain numbers opens a dict and a tuple.
+    if text.iter().filter(|byte| b"([{".contains(byte)).count() > 2 {
+        return Err("structured arrays are not supported; save numbers or booleans".into());
+    }
+    let header = NpyHeader::from_reader(bytes.as_slice().chain(&text[..]))?;
     let unsupported =
         || format!("arrays of {} are not supported; save numbers or booleans", header.dtype().descr());
     let npyz::DType::Plain(element) = header.dtype() else {
@@ -135,7 +146,6 @@ impl ArrayFile {
         let mut elements =
             if gzip { Elements::Gzip(Box::new(MultiGzDecoder::new(input))) } else { Elements::Plain(input) };
 
-        const HEADER_LIMIT: u64 = 1 << 20;
         let mut head = (&mut elements).take(HEADER_LIMIT);
         let mut magic = Vec::new();
         (&mut head).take(2).read_to_end(&mut magic)?;
