@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::shape::{Class, Document, Format, Record};
 use super::{AnnotationFile, Members, Polygons, coco, contours, labelme};
 use crate::convert::table::{Fit, Found, Lookup, listed, text_of};
+use crate::convert::wording::counted;
 use crate::{DType, Error, Result};
 
 impl Polygons {
@@ -35,7 +36,9 @@ impl Polygons {
         };
         let without_outline: usize = documents.iter().map(|document| document.without_outline).sum();
         if without_outline > 0 {
-            polygons.notes.push(format!("{without_outline} annotations have a box only, and are not drawn"));
+            polygons
+                .notes
+                .push(format!("{} with only a box left out", counted(without_outline, "annotation")));
         }
         polygons.pair(files, documents, lookup)?;
         polygons.settle_values()?;
@@ -104,7 +107,10 @@ impl Polygons {
             )));
         }
         if !surplus.is_empty() {
-            self.notes.push(format!("{paths}: {} surplus entries have no sample: {examples}", surplus.len()));
+            self.notes.push(format!(
+                "{paths}: {} without a sample: {examples}",
+                counted(surplus.len(), "surplus record")
+            ));
         }
         Ok(())
     }
@@ -158,7 +164,7 @@ impl Polygons {
         if !bare.is_empty() {
             let names =
                 listed(bare.iter().map(|&sample| format!("{:?}", lookup.samples()[sample].label())), 5);
-            self.notes.push(format!("{} samples have no annotations: {names}", bare.len()));
+            self.notes.push(format!("{} without annotations: {names}", counted(bare.len(), "sample")));
         }
     }
 }

@@ -60,8 +60,15 @@ struct Entry<'a> {
 struct Index<'a> {
     /// Sorted by hash, split, and path parts from the last, so that each part of a name narrows a range.
     entries: Vec<Entry<'a>>,
+    /// Where each of many equal stretches of hashes starts, which spares a search its cache misses.
+    starts: Vec<u32>,
     /// Every folder above a sample, with its distance from the sample.
     folders: HashSet<(usize, &'a str)>,
+}
+
+/// Which of `count` equal stretches a hash lies in.
+fn stretch_of(hash: u64, count: usize) -> usize {
+    ((u128::from(hash) * count as u128) >> 64) as usize
 }
 
 /// The samples of a build, searchable by name. The index is made on first use.
@@ -140,10 +147,13 @@ impl<'a> Lookup<'a> {
     }
 
     fn find_path(&self, name: &str, split: Option<usize>) -> Found {
-        let hash = hash_of(name);
-        let mut rest = equal_range(&self.index().entries, |entry| entry.hash, hash);
+        let (hash, Index { entries, starts, .. }) = (hash_of(name), self.index());
+        let stretch = stretch_of(hash, starts.len() - 1);
+        let near = &entries[starts[stretch] as usize..starts[stretch + 1] as usize];
+        let mut rest = equal_range(near, |entry| entry.hash, hash);
         if let Some(split) = split {
-            return self.find_among(equal_range(rest, |entry| entry.split, split as u32), name);
+            let entries = equal_range(rest, |entry| entry.split, split as u32);
+            return self.narrow(entries, name).map_or(Found::Nothing, |(_, found)| found);
         }
         let mut best = (None, Found::Nothing);
         while let Some(first) = rest.first() {
@@ -159,10 +169,6 @@ impl<'a> Lookup<'a> {
             }
         }
         best.1
-    }
-
-    fn find_among(&self, entries: &[Entry<'a>], name: &str) -> Found {
-        self.narrow(entries, name).map_or(Found::Nothing, |(_, found)| found)
     }
 
     /// Narrows entries of one hash and split to those that share the most path parts with `name`.
@@ -208,7 +214,7 @@ impl<'a> Lookup<'a> {
             let mut entries = Vec::with_capacity(2 * self.samples.len());
             let (mut folders, mut last_folder) = (HashSet::new(), None);
             for (number, (sample, &split)) in self.samples.iter().zip(&self.split_of).enumerate() {
-                let stem = sample.file.and_then(without_extension);
+                let stem = sample.file.and_then(without_extension).filter(|stem| *stem != sample.key);
                 let entry = |name| Entry { hash: hash_of(name), split, sample: number as u32, name };
                 entries.extend([Some(sample.key), stem].into_iter().flatten().map(entry));
                 let folder = stem.unwrap_or(sample.key).rsplit_once(SLASHES).map(|(folder, _)| folder);
@@ -221,7 +227,11 @@ impl<'a> Lookup<'a> {
                 let by_name = || parts(a.name).cmp(parts(b.name)).then(a.sample.cmp(&b.sample));
                 (a.hash, a.split).cmp(&(b.hash, b.split)).then_with(by_name)
             });
-            Index { entries, folders }
+            let count = entries.len() / 2 + 1;
+            let mut starts = vec![0; count + 1];
+            entries.iter().for_each(|entry| starts[stretch_of(entry.hash, count) + 1] += 1);
+            (1..=count).for_each(|stretch| starts[stretch] += starts[stretch - 1]);
+            Index { entries, starts, folders }
         })
     }
 }
@@ -273,7 +283,5 @@ fn equal_range<'s, 'a, K: Ord>(
     wanted: K,
 ) -> &'s [Entry<'a>] {
     let rest = &entries[entries.partition_point(|entry| key(entry) < wanted)..];
-    // Most ranges are short, and a search near the start stays in the cache.
-    let near = rest.get(..8).filter(|near| key(&near[7]) != wanted).unwrap_or(rest);
-    &near[..near.partition_point(|entry| key(entry) == wanted)]
+    &rest[..rest.partition_point(|entry| key(entry) == wanted)]
 }

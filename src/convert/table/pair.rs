@@ -6,6 +6,7 @@ use super::layout::Table;
 use super::listed;
 use super::lookup::{Fit, Found, Lookup};
 use crate::Result;
+use crate::convert::wording::counted;
 
 /// The row that a sample has in a stack.
 #[derive(Clone, Copy)]
@@ -144,12 +145,12 @@ impl<'a> Stack<'a> {
             }
         }
         for ((table, used), loose) in self.tables.iter().zip(used).zip(loose) {
-            let (title, count) = (table.title(), used.iter().filter(|&&used| used).count());
+            let (title, count) = (table.title(), counted(used.iter().filter(|&&used| used).count(), "row"));
             let Some(on) = table.on else {
-                notes.push(format!("{title}: {count} rows joined to the samples in order"));
+                notes.push(format!("{title}: {count} joined to the samples in order"));
                 continue;
             };
-            notes.push(format!("{title}: {count} rows joined on column {}", table.describe(on)));
+            notes.push(format!("{title}: {count} joined on column {}", table.describe(on)));
             if let Some((row, sample)) = loose {
                 let (cell, key) = (table.grid.text(row, on), lookup.samples()[sample].key);
                 notes.push(format!(
@@ -160,9 +161,9 @@ impl<'a> Stack<'a> {
             if !surplus.is_empty() {
                 let describe =
                     |&row: &usize| format!("{:?} (line {})", table.grid.text(row, on), table.grid.line(row));
-                let rows = if surplus.len() == 1 { "row has" } else { "rows have" };
+                let rows = counted(surplus.len(), "surplus row");
                 let examples = listed(surplus.iter().map(describe), 5);
-                notes.push(format!("{title}: {} surplus {rows} no sample: {examples}", surplus.len()));
+                notes.push(format!("{title}: {rows} without a sample: {examples}"));
             }
         }
     }
