@@ -71,7 +71,13 @@ def stills(tmp_path, cli):
             field = path.split("/")[0]
             role = next((role for role in ("mask", "tensor") if field.startswith(role)), "image")
             fields[field] = [f"--{role}", f"{field}={tmp_path}/{name}/{field}/{pattern}.*"]
-        cli("build", *sum(fields.values(), []), *options, "-o", tmp_path / f"{name}.reel")
+        cli(
+            "build",
+            *(word for pair in fields.values() for word in pair),
+            *options,
+            "-o",
+            tmp_path / f"{name}.reel",
+        )
         return tmp_path / f"{name}.reel"
 
     return build
@@ -104,9 +110,9 @@ def test_info_counts_classes_and_values_as_numpy_does(cli, store):
         ("cat", [0, 2]),
         ("dog", [1, 1]),
     ]
-    lines = [line.split() for line in cli("info", store).stdout.splitlines()]
-    assert ["dog", "2", "2", "1", "1"] in lines
-    assert ["frames", "image", "uint8", *"2-6 x 70 x 90 x 3".split(), "5", "378.0", "kB"] in lines
+    lines = [" ".join(line.split()) for line in cli("info", store).stdout.splitlines()]
+    assert "dog 2 2 1 1" in lines
+    assert "frames image uint8 2-6 x 70 x 90 x 3 5 378.0 kB" in lines
 
 
 def test_info_lists_skipped_inputs_and_lets_no_control_character_through(tmp_path, cli):
@@ -237,13 +243,13 @@ def test_an_export_of_clips_builds_to_equal_samples(tmp_path, cli, store):
 @pytest.mark.parametrize("tile", ["on", "off"])
 def test_an_export_of_any_type_builds_to_equal_samples(tmp_path, cli, stills, tile):
     kinds = {
-        "grey16": ((70, 9, 1), np.uint16),
-        "pair": ((70, 9, 2), np.uint8),
-        "rgba16": ((70, 9, 4), np.uint16),
-        "floats": ((70, 9, 3), np.float16),
-        "bands": ((1, 70, 9, 6), np.uint8),
-        "mask16": ((70, 9), np.uint16),
-        "mask32": ((70, 9), np.int32),
+        "grey16": ((70, 29, 1), np.uint16),
+        "pair": ((70, 29, 2), np.uint8),
+        "rgba16": ((70, 29, 4), np.uint16),
+        "floats": ((70, 29, 3), np.float16),
+        "bands": ((70, 29, 6), np.uint8),
+        "mask16": ((70, 29), np.uint16),
+        "mask32": ((70, 29), np.int32),
         "tensor": ((2, 0, 3), np.float64),
         "tensor_flags": ((5,), bool),
     }

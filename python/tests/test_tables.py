@@ -241,6 +241,7 @@ def test_two_columns_that_name_different_samples_need_on(data):
     data.images("a", "b")
     table = {"t.csv": "anchor,other,x\na,b,1\nb,a,2\n"}
     assert '"anchor" and "other"' in data.refusal(table)
+    assert "--on" in data.refusal({"t.csv": "one,other\na,p\nb,q\nr,a\ns,b\n"})
     assert '"anchor", "other", "x"' in data.refusal(table, "--on", "nope")
     assert data.join(table, "--on", "Other")["x"] == [2, 1]
     assert data.join(table, "--on", "1")["x"] == [1, 2]

@@ -4,5 +4,7 @@ mod damage;
 mod forgery;
 mod frozen;
 mod readings;
+#[cfg(feature = "convert")]
+mod merge;
 mod round_trip;
 mod scale;

@@ -40,8 +40,15 @@ struct Trial {
     hits: Vec<(u32, Option<u32>)>,
     /// How many samples those are.
     matched: usize,
-    /// A bare number may name a sample by chance, and more so if its zeros differ. Text does not.
-    evidence: u8,
+    evidence: Evidence,
+}
+
+/// How unlikely it is that cells name samples by chance, from least to most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Evidence {
+    NumbersWithoutZeros,
+    Numbers,
+    Text,
 }
 
 impl Trial {
@@ -56,18 +63,23 @@ impl Trial {
         samples.sort_unstable();
         samples.dedup();
         let is_text = |row: u32| grid.text(row as usize, column).parse::<f64>().is_err();
-        let evidence =
-            if found.iter().any(|hit| is_text(hit.0)) { 2 } else { found.iter().all(|hit| hit.3).into() };
+        let evidence = match found.iter().any(|hit| is_text(hit.0)) {
+            true => Evidence::Text,
+            false if found.iter().all(|hit| hit.3) => Evidence::Numbers,
+            false => Evidence::NumbersWithoutZeros,
+        };
         let hits = found.into_iter().map(|(row, sample, sure, _)| (row, sure.then_some(sample))).collect();
         Self { column, hits, matched: samples.len(), evidence }
     }
 
-    /// Whether the two give some row to different samples.
+    /// Whether the two give a row to different samples, or a sample to different rows.
     fn contradicts(&self, other: &Self) -> bool {
-        self.hits.iter().any(|&(row, sample)| {
-            let theirs =
-                other.hits.binary_search_by_key(&row, |hit| hit.0).ok().and_then(|i| other.hits[i].1);
-            sample.zip(theirs).is_some_and(|(ours, theirs)| ours != theirs)
+        let their_samples: HashSet<_> = other.hits.iter().filter_map(|hit| hit.1).collect();
+        self.hits.iter().filter_map(|&(row, sample)| Some((row, sample?))).any(|(row, ours)| {
+            match other.hits.binary_search_by_key(&row, |hit| hit.0) {
+                Ok(hit) => other.hits[hit].1.is_some_and(|theirs| theirs != ours),
+                Err(_) => their_samples.contains(&ours),
+            }
         })
     }
 }
@@ -174,9 +186,13 @@ impl<'a> Table<'a> {
         if matched == 0 {
             return Err(self.nothing_fits("no column names the samples", lookup));
         }
-        // A column that misses a few samples is still a rival: a counter may beat it by chance.
-        trials.retain(|trial| trial.matched > 0 && trial.matched + 1 + matched / 10 >= matched);
-        trials.retain(|trial| 2 * trial.matched > matched);
+        // A counter may beat the true column by chance: one of text by much, one of numbers by a few samples.
+        let text_leads =
+            trials.iter().any(|trial| trial.matched == matched && trial.evidence == Evidence::Text);
+        trials.retain(|trial| match trial.evidence {
+            Evidence::Text if !text_leads => 2 * trial.matched >= matched,
+            _ => 2 * trial.matched > matched && trial.matched + 1 + matched / 10 >= matched,
+        });
         let strongest = trials.iter().map(|trial| trial.evidence).max();
         trials.retain(|trial| Some(trial.evidence) == strongest);
         trials.sort_by_key(|trial| std::cmp::Reverse(trial.matched));

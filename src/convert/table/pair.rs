@@ -7,6 +7,7 @@ use super::listed;
 use super::lookup::{Fit, Found, Lookup};
 use crate::Result;
 use crate::convert::wording::counted;
+use crate::format::SPLIT;
 
 /// The row that a sample has in a stack.
 #[derive(Clone, Copy)]
@@ -30,8 +31,8 @@ pub(super) struct Stack<'a> {
 impl<'a> Stack<'a> {
     pub fn new(tables: Vec<Table<'a>>, lookup: &Lookup<'a>, notes: &mut Vec<String>) -> Result<Self> {
         let split_column = |table: &Table| {
-            (0..table.grid.width)
-                .find(|&c| Some(c) != table.on && table.name(c).eq_ignore_ascii_case("split"))
+            let named = (0..table.grid.width).filter(|&c| table.name(c).eq_ignore_ascii_case(SPLIT));
+            named.filter(|&c| Some(c) != table.on).min_by_key(|&c| table.name(c) != SPLIT)
         };
         let named_split = |table: &Table| {
             let of_sheet = table.grid.sheet.as_ref().and_then(|sheet| lookup.split_in_name(sheet));

@@ -75,7 +75,7 @@ pub(super) fn open<'a>(
             _ => Some(list),
         }
     });
-    let list = best(lists, |list| list.matched == lookup.samples().len().min(list.rows().len()));
+    let list = best(lists, |list| list.matched == lookup.samples().len().min(list.grid.rows()));
     match (list, first_error) {
         (Some(Ok(list)), _) => Ok(vec![list]),
         (_, Some(error)) | (Some(Err(error)), None) => Err(error),
