@@ -219,10 +219,10 @@ def test_preview_replaces_only_its_own_sheets(cli, store, preview):
     assert store.read_bytes() == before
 
 
-def rebuild(cli, store, folder):
+def rebuild(cli, store, folder, notes=0):
     """Exports, and runs the command that is printed."""
     printed = cli("export", store, "-o", folder).stdout
-    assert "note:" not in printed
+    assert printed.count("note:") == notes
     program, *args = shlex.split(printed.splitlines()[-1])
     assert program == "reelstore"
     cli(*args)
@@ -259,8 +259,29 @@ def test_an_export_of_any_type_builds_to_equal_samples(tmp_path, cli, stills, ti
         for label in "xy"
     }
     store = stills("a", files, "--tile", tile, pattern="{label}/{name}")
-    assert samples(rebuild(cli, store, tmp_path / "out")) == samples(store)
+    assert samples(rebuild(cli, store, tmp_path / "out", notes=1)) == samples(store)
     np.testing.assert_array_equal(np.load(tmp_path / "out/mask32/x_a.npy"), files["mask32/x/a.npy"])
+
+
+def test_an_export_keeps_awkward_column_values(tmp_path, cli, stills):
+    rows = [
+        {"key": "a", "x": float("nan"), "digits": "12", "text": "", "flag": True, "whole": 1.0, "kind": "10"},
+        {
+            "key": "b",
+            "x": float("-inf"),
+            "digits": "7",
+            "text": " NaN\n",
+            "flag": None,
+            "whole": 2.0,
+            "kind": "9",
+        },
+    ]
+    (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    files = {f"image/{key}.png": noise((3, 3)) for key in "ab"}
+    store = stills("a", files, "--table", tmp_path / "t.jsonl", "--category", "kind")
+    assert repr(samples(rebuild(cli, store, tmp_path / "out"))) == repr(samples(store))
+    exported = [json.loads(line) for line in (tmp_path / "out/samples.jsonl").read_text().splitlines()]
+    assert repr(exported) == repr(rows)
 
 
 def test_keys_neither_leave_the_folder_nor_collide(tmp_path, cli, stills):

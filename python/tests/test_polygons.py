@@ -151,7 +151,7 @@ def test_coco_runs_classes_and_crowds(tmp_path, build):
     packed = rle.encode(np.asfortranarray(noise.astype(np.uint8)))
     annotations = [
         {"category_id": 300, "segmentation": {"size": SIZE, "counts": packed["counts"].decode()}},
-        {"category_id": 7, **flat(TRIANGLE)},
+        {"category_id": 7.0, "image_id": 0.0, **flat(TRIANGLE)},
         {"category_id": 7, "iscrowd": 1, "segmentation": {"size": SIZE, "counts": [500, 60, 37 * 53 - 560]}},
     ]
     file = coco(annotations, ["a.png", "b.png", "gone.png"], {7: "cat", 300: "dog"})

@@ -3,8 +3,8 @@
 mod damage;
 mod forgery;
 mod frozen;
-mod readings;
 #[cfg(feature = "convert")]
 mod merge;
+mod readings;
 mod round_trip;
 mod scale;

@@ -32,7 +32,7 @@ struct Image {
 #[derive(Deserialize)]
 struct Annotation<'a> {
     image_id: Value,
-    category_id: i64,
+    category_id: Whole,
     /// A number or a boolean.
     #[serde(default)]
     iscrowd: Value,
@@ -42,8 +42,21 @@ struct Annotation<'a> {
 
 #[derive(Deserialize)]
 struct Category {
-    id: i64,
+    id: Whole,
     name: String,
+}
+
+/// An id, which pandas may have written as `3.0`, and others as `"3"`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+struct Whole(i64);
+
+impl TryFrom<Value> for Whole {
+    type Error = String;
+
+    fn try_from(id: Value) -> Result<Self, String> {
+        id_text(&id).parse().map(Self).map_err(|_| format!("the category id {id} is not a whole number"))
+    }
 }
 
 #[derive(Deserialize)]
@@ -85,18 +98,18 @@ pub(super) fn read(text: &str) -> Result<Document, String> {
         let is_crowd =
             annotation.iscrowd == true || annotation.iscrowd.as_f64().is_some_and(|flag| flag != 0.0);
         let class = if is_crowd { Class::Crowd } else { Class::Id };
-        let shape = |outline| Shape { outline, class: class(annotation.category_id), frame: None };
+        let shape = |outline| Shape { outline, class: class(annotation.category_id.0), frame: None };
         record.shapes.extend(outlines.into_iter().map(shape));
     }
     if count > 0 && without_outline == count {
         return Err("its annotations have no segmentations, only boxes, so there is no mask to draw".into());
     }
-    let classes = file.categories.into_iter().map(|category| (category.id, category.name)).collect();
+    let classes = file.categories.into_iter().map(|category| (category.id.0, category.name)).collect();
     Ok(Document { format: Format::Coco, records, classes, without_outline })
 }
 
 fn id_text(id: &Value) -> String {
-    id.as_str().map_or_else(|| id.to_string(), str::to_owned)
+    id.as_str().map_or_else(|| id.to_string().trim_end_matches(".0").to_owned(), str::to_owned)
 }
 
 fn outlines(segmentation: &str, image_size: &mut Option<[usize; 2]>) -> Result<Vec<Outline>, String> {

@@ -277,7 +277,7 @@ impl<'a> Table<'a> {
         if below(on).all(has_digit) {
             // pandas numbers the columns of a table that has no names.
             let counts = self.grid.row(row).zip(0..).all(|(cell, i)| cell == i.to_string());
-            return has_digit(name) && !(counts && !below(on).all(is_number));
+            return has_digit(name) && (!counts || below(on).all(is_number));
         }
         let cells: HashSet<_> = self.grid.row(row).collect();
         let is_value = |(column, cell): (usize, &str)| {

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::array::Element;
 use crate::ops::portions::{Portion, portion, portions};
 use crate::store::Stored;
-use crate::{DType, Error, Field, Result, Role};
+use crate::{DType, Error, Field, Result};
 
 /// How a field's pictures or arrays are saved.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,10 +71,6 @@ impl Format {
         let portions = portions.map_while(|portion| portion.map_err(|error| failure = Some(error)).ok());
         let written = match self {
             Self::Png => write_png(&mut file, dtype, dims, portions),
-            // Three axes with a long last one would be read back as grey frames.
-            Self::Npy if stored.entry.role == Role::Image && dims[2] > 4 => {
-                write_npy(&mut file, dtype, &[&[1], dims].concat(), portions)
-            }
             Self::Npy => write_npy(&mut file, dtype, dims, portions),
         };
         failure.map_or_else(|| written.and_then(|()| file.flush()).map_err(Error::io(path)), Err)

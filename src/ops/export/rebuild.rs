@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{Export, TABLE};
 use crate::convert::Pattern;
 use crate::format::{KEY, SPLIT};
-use crate::{DType, Error, Field, Result, Role};
+use crate::{DType, Error, Field, Layout, Result, Role};
 
 /// The store that the command writes, inside the export.
 pub(super) const STORE: &str = "rebuilt.reel";
@@ -30,6 +30,10 @@ impl Export {
         }
         if options.len() == 1 {
             return Ok(None);
+        }
+        let mut pictures = self.arrays.iter().filter(|array| array.field.role().is_picture()).peekable();
+        if pictures.peek().is_some() && pictures.all(|array| array.field.layout() != Layout::Plain) {
+            options.push(("--tile".into(), "on".into()));
         }
         options.extend(self.ignore()?.map(|value| ("--ignore".into(), value.to_string())));
         if !self.columns.is_empty() || self.name_column.is_some() {
@@ -68,7 +72,13 @@ impl Export {
             let (role, dtype) = (field.role(), field.dtype());
             let is_number = role == Role::Tensor && field.shape().is_empty();
             let is_array = role != Role::Text && !field.shape().is_empty();
+            let is_spectral =
+                role == Role::Image && field.shape().last().is_some_and(|&channels| channels > Some(4));
             let found = [
+                (
+                    is_spectral,
+                    "has over four channels, which a build takes for channels only if they are few beside the picture's size",
+                ),
                 (is_array && dtype == DType::BF16, "is saved as float32, since npy has no bfloat16"),
                 (role.is_picture() && dtype == DType::Bool, "would be built again as uint8"),
                 (
