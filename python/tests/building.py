@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 import reelstore as rs
+from reelstore import _native
 
 
 def picture(path, shape=(12, 16, 3), dtype=np.uint8, top=None):
@@ -74,15 +75,22 @@ def names_of(store, column):
 
 
 class Builder:
-    """Runs `reelstore build` in the test's own folder."""
+    """Runs `reelstore build` in this process, which is far quicker than starting another."""
 
-    def __init__(self, cli):
-        self.cli = cli
+    def __init__(self, capfd):
+        self.capfd = capfd
         self.targets = (Path(f"{number}.reel") for number in itertools.count())
+
+    def run(self, target, options, status):
+        self.capfd.readouterr()
+        actual = _native.run_command(["reelstore", "build", "-o", *map(str, [target, *options])])
+        printed = self.capfd.readouterr()
+        assert actual == status, printed.out + printed.err
+        return printed
 
     def __call__(self, *options):
         self.path = next(self.targets)
-        self.said = self.cli("build", "-o", self.path, *options).stdout
+        self.said = self.run(self.path, options, 0).out
         return rs.open(self.path)
 
     def bytes(self, *options):
@@ -91,6 +99,6 @@ class Builder:
 
     def refused(self, *options, status=1):
         """The message of a build that must fail and leave nothing behind."""
-        done = self.cli("build", "-o", "refused.reel", *options, status=status)
+        message = self.run("refused.reel", options, status).err
         assert not list(Path().glob("refused.reel*"))
-        return done.stderr
+        return message

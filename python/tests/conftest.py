@@ -28,10 +28,10 @@ def cli():
 
 
 @pytest.fixture
-def build(cli, tmp_path, monkeypatch):
+def build(capfd, tmp_path, monkeypatch):
     """Moves into an empty folder. `build(*options)` builds a store there and opens it."""
     monkeypatch.chdir(tmp_path)
-    return Builder(cli)
+    return Builder(capfd)
 
 
 @pytest.fixture(scope="session")
