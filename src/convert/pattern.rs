@@ -1,5 +1,6 @@
 //! Patterns: which files belong to a field, and what their paths say about them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
@@ -155,8 +156,8 @@ impl Pattern {
         if open_ended && Path::new(path).extension().is_some() && file_kind(Path::new(path)).is_none() {
             return None;
         }
-        let mut found = Match::default();
-        fits(&self.levels[0], names[0], &self.levels[1..], &names[1..], &mut found).then_some(found)
+        let mut search = Search::default();
+        search.fits(&self.levels[0], names[0], &self.levels[1..], &names[1..]).then_some(search.found)
     }
 
     /// Whether it matches a path that includes the base.
@@ -171,40 +172,76 @@ impl Token {
     }
 }
 
-/// Whether `tokens` match `text`, and the levels below match the names below. Backtracks.
-fn fits<'a>(
-    tokens: &'a [Token],
-    text: &'a str,
-    levels: &'a [Vec<Token>],
-    names: &[&'a str],
-    found: &mut Match<'a>,
-) -> bool {
-    let Some((token, tokens)) = tokens.split_first() else {
-        return text.is_empty()
-            && (levels.is_empty() || fits(&levels[0], names[0], &levels[1..], &names[1..], found));
-    };
-    let after = |start: &str, found: &mut Match<'a>| {
-        text.strip_prefix(start).is_some_and(|rest| fits(tokens, rest, levels, names, found))
-    };
-    let mut starts = text.char_indices().rev().map(|(at, c)| &text[..at + c.len_utf8()]);
-    match token {
-        Token::Text(start) => after(start, found),
-        Token::OneOf(choices) => choices.iter().any(|choice| after(choice, found)),
-        Token::Extension(listed) => text.strip_prefix('.').is_some_and(|extension| match listed[..] {
-            [] => !extension.contains('.') && file_kind(&Path::new("a").with_extension(extension)).is_some(),
-            _ => listed.iter().any(|wanted| wanted.eq_ignore_ascii_case(extension)),
-        }),
-        Token::Capture(name) => match found.capture(name) {
-            Some(earlier) => after(earlier, found),
-            None => starts.any(|start| {
-                found.captures.push((name, start));
-                after(start, found) || found.captures.pop().is_none()
+/// The state of matching one path.
+#[derive(Default)]
+struct Search<'a> {
+    found: Match<'a>,
+    /// Where a wildcard has failed: how many levels, tokens and bytes were left. Without this, backtracking
+    /// is exponential.
+    dead_ends: BTreeSet<[usize; 3]>,
+    tries: usize,
+}
+
+impl<'a> Search<'a> {
+    /// Only a pattern that repeats several captures can need more tries. It then counts as not matching.
+    const MAX_TRIES: usize = 1 << 21;
+
+    /// Whether `tokens` match `text`, and the levels below match the names below.
+    fn fits(
+        &mut self,
+        tokens: &'a [Token],
+        text: &'a str,
+        levels: &'a [Vec<Token>],
+        names: &[&'a str],
+    ) -> bool {
+        let Some((token, tokens)) = tokens.split_first() else {
+            return text.is_empty()
+                && (levels.is_empty() || self.fits(&levels[0], names[0], &levels[1..], &names[1..]));
+        };
+        let place = [levels.len(), tokens.len(), text.len()];
+        self.tries += 1;
+        if self.tries > Self::MAX_TRIES || (token.is_wildcard() && self.dead_ends.contains(&place)) {
+            return false;
+        }
+        let after = |start: &str, search: &mut Self| {
+            text.strip_prefix(start).is_some_and(|rest| search.fits(tokens, rest, levels, names))
+        };
+        let mut starts = text.char_indices().rev().map(|(at, c)| &text[..at + c.len_utf8()]);
+        let fits = match token {
+            Token::Text(start) => return after(start, self),
+            Token::OneOf(choices) => return choices.iter().any(|choice| after(choice, self)),
+            Token::Extension(listed) => {
+                return text.strip_prefix('.').is_some_and(|extension| match listed[..] {
+                    [] => {
+                        !extension.contains('.') && file_kind(Path::new(&format!("a.{extension}"))).is_some()
+                    }
+                    _ => listed.iter().any(|wanted| wanted.eq_ignore_ascii_case(extension)),
+                });
+            }
+            Token::Capture(name) => match self.found.capture(name) {
+                Some(earlier) => after(earlier, self),
+                None => {
+                    let is_repeated =
+                        tokens.iter().chain(levels.iter().flatten()).any(|later| later == token);
+                    starts.any(|start| {
+                        // What failed with one text of a repeated capture may fit with another.
+                        if is_repeated {
+                            self.dead_ends.clear();
+                        }
+                        self.found.captures.push((name, start));
+                        after(start, self) || self.found.captures.pop().is_none()
+                    })
+                }
+            },
+            Token::Star => starts.chain([""]).any(|start| {
+                self.found.stars.push(start);
+                after(start, self) || self.found.stars.pop().is_none()
             }),
-        },
-        Token::Star => starts.chain([""]).any(|start| {
-            found.stars.push(start);
-            after(start, found) || found.stars.pop().is_none()
-        }),
+        };
+        if !fits {
+            self.dead_ends.insert(place);
+        }
+        fits
     }
 }
 
@@ -314,6 +351,14 @@ mod tests {
         let pattern = "{split}/{id}_{split}.tif";
         assert_eq!(matched(pattern, "a_b/21_a_b.tif").unwrap(), "split=a_b id=21");
         assert_eq!(matched(pattern, "test/21_training.tif"), None);
+    }
+
+    #[test]
+    fn many_wildcards_still_find_the_only_match() {
+        let pattern = "*_".repeat(30) + "x.png";
+        assert_eq!(matched(&pattern, &("a_".repeat(30) + "x.png")).unwrap(), ["*=a"; 30].join(" "));
+        assert_eq!(matched(&pattern, &("a_".repeat(100) + "a.png")), None);
+        assert_eq!(matched("{a}_*-{b}+{a}", "x_y_z-w+x").unwrap(), "a=x b=w *=y_z");
     }
 
     #[test]
