@@ -9,6 +9,7 @@ mod points;
 mod selection;
 mod statistics;
 mod stored;
+mod structure;
 mod verify;
 
 use std::fmt;

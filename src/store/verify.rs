@@ -7,9 +7,9 @@ use sha2::Digest;
 
 use super::Store;
 use super::file::{Fault, MappedFile};
-use crate::format::{Entry, KEY, PAGE, Region, Role, values};
+use crate::format::{PAGE, Region};
 use crate::pool::Pool;
-use crate::{Error, Result, threads};
+use crate::{Result, threads};
 
 /// Bytes read at a time, and how many such reads are under way at once.
 const CHUNK: usize = 2 << 20;
@@ -40,7 +40,7 @@ impl Store {
     /// Past 100,000 damaged samples of one file, the rest are given as one part a field.
     ///
     /// `progress` is given each further count of bytes read. A file whose checksums match but whose
-    /// indexes contradict each other is an [`Error::Format`].
+    /// indexes contradict each other is an [`Error::Format`](crate::Error::Format).
     pub fn verify(&self, progress: impl Fn(u64) + Sync) -> Result<Vec<Damage>> {
         let mut found = Vec::new();
         for file in &self.files.files {
@@ -122,59 +122,5 @@ impl MappedFile {
         }
         let padding = &raw[head.table.end..head.body.start];
         padding.iter().any(|&byte| byte != 0).then(|| (None, "the padding after the field names".into()))
-    }
-
-    fn check_structure(&self) -> Result<()> {
-        self.attributes()?;
-        self.head.entries.iter().try_for_each(|entry| self.check_field(entry))
-    }
-
-    fn check_field(&self, entry: &Entry) -> Result<()> {
-        let wrong =
-            |problem: &str| Err(Error::format(&self.path, format!("field {:?}: {problem}", entry.name)));
-        let looked_into =
-            matches!(entry.role, Role::Text | Role::Category | Role::Mask) && !entry.data.is_empty();
-        if entry.stride.is_some() && !looked_into {
-            return Ok(());
-        }
-        let names = self.attributes()?.fields.get(&entry.name).map_or(0, |field| field.names.len());
-        let (mut present, mut end) = (0, entry.data.start);
-        for sample in 0..self.head.samples {
-            let Some(stored) = self.locate(entry, sample)? else { continue };
-            if stored.bytes.start != end {
-                return wrong("its samples do not lie back to back");
-            }
-            (present, end) = (present + 1, stored.bytes.end);
-            match entry.role {
-                Role::Text => drop(stored.text()?),
-                Role::Category if entry.dtype.read_i64(stored.all()?) as usize >= names => {
-                    return wrong("an id has no name");
-                }
-                Role::Mask => {
-                    let directory = values::directory(entry, sample, |range| self.read(range));
-                    let pixels = |listed: Vec<values::Listed>| {
-                        listed.iter().map(|value| value.total as u128).sum::<u128>()
-                    };
-                    let total = directory.map_err(|fault| stored.blame(fault))?.map(pixels);
-                    if total.is_some_and(|total| total != stored.shape.iter().product::<usize>() as u128) {
-                        return wrong("its value index does not count every pixel");
-                    }
-                }
-                _ => {}
-            }
-        }
-        if (present, end) != (entry.present, entry.data.end) {
-            return wrong("its index disagrees with the field table");
-        }
-        if entry.name == KEY {
-            let mut last = None;
-            for rank in 0..self.head.samples {
-                let (sample, key) = self.ranked_key(entry, rank)?;
-                if last.replace((key, sample)) >= Some((key, sample)) {
-                    return wrong("the key order is not sorted");
-                }
-            }
-        }
-        Ok(())
     }
 }

@@ -99,6 +99,14 @@ fn forge_words(sound: &[u8], loader_step: usize) {
 }
 
 #[test]
+fn the_loaders_that_read_damaged_stores_all_work_on_a_sound_one() {
+    let readings = Readings::of(&Copy::of(STORES[3]).open().unwrap(), true).0;
+    let batches = || readings.iter().filter(|(key, _)| ["batch", "loader"].contains(&key.1));
+    assert_eq!(Vec::from_iter(batches().filter(|(_, hash)| hash.is_none())), []);
+    assert!(batches().count() > 30);
+}
+
+#[test]
 fn a_store_of_any_other_length_is_refused() {
     truncate_everywhere(STORES[0]);
 }

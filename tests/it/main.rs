@@ -1,6 +1,7 @@
 //! Tests of the library through its public interface.
 
 mod damage;
+mod edges;
 mod forgery;
 mod frozen;
 #[cfg(feature = "convert")]

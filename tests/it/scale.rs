@@ -10,7 +10,7 @@ use reelstore::format::MAX_EMPTY_DIM;
 use reelstore::{Array, BatchOptions, Crop, DType, Error, FieldSpec, Loader, LoaderOptions, Role, Store};
 use reelstore::{Writer, WriterOptions};
 
-use crate::forgery::{STORES, number};
+use crate::forgery::{STORES, number, reseal};
 
 fn create(path: &Path) -> Writer {
     Writer::create(path, WriterOptions::default()).unwrap()
@@ -38,6 +38,28 @@ fn five_hundred_columns_with_gaps_read_back() {
         let field = store.field(&format!("column {column}")).unwrap();
         assert!((0..100).all(|sample| field.integer(sample).unwrap() == cell(sample, column)));
     }
+}
+
+#[test]
+fn verify_follows_keys_and_rows_through_many_samples() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.reel");
+    let mut writer = create(&path);
+    writer.add_field(FieldSpec::text("key")).unwrap();
+    for sample in 0..70_000 {
+        writer.append_text(0, &sample.to_string()).unwrap();
+        writer.end_sample().unwrap();
+    }
+    writer.finish().unwrap();
+    assert_eq!(Store::open(&path).unwrap().verify(|_| {}).unwrap(), []);
+
+    // Two neighbours in the key order change places, where one thread's share ends and the next begins.
+    let sound = std::fs::read(&path).unwrap();
+    let mut file = sound.clone();
+    file[number(&sound, 56, 8) + 65_535 * 8..][..16].rotate_left(8);
+    reseal(&mut file, &sound);
+    std::fs::write(&path, file).unwrap();
+    assert!(Store::open(&path).unwrap().verify(|_| {}).unwrap_err().to_string().contains("not sorted"));
 }
 
 #[test]
