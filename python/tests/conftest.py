@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from building import Builder
 
+from reelstore import _native
+
 COMMAND = [sys.executable, "-m", "reelstore"]
 
 
@@ -24,6 +26,20 @@ def cli():
         return done
 
     run.command = COMMAND
+    return run
+
+
+@pytest.fixture
+def command(capfd):
+    """Like `cli`, but in this process, which is far quicker."""
+
+    def run(*args, status=0):
+        capfd.readouterr()
+        actual = _native.run_command(["reelstore", *map(str, args)])
+        done = subprocess.CompletedProcess(args, actual, *capfd.readouterr())
+        assert actual == status, f"exit status {actual}\n{done.stdout}{done.stderr}"
+        return done
+
     return run
 
 

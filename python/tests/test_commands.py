@@ -55,13 +55,13 @@ def clips(tmp_path):
 
 
 @pytest.fixture
-def store(tmp_path, cli, clips):
-    cli("build", *clips, "-o", tmp_path / "clips.reel")
+def store(tmp_path, command, clips):
+    command("build", *clips, "-o", tmp_path / "clips.reel")
     return tmp_path / "clips.reel"
 
 
 @pytest.fixture
-def stills(tmp_path, cli):
+def stills(tmp_path, command):
     """Builds a store of `{path: array}`, whose top folders are its fields."""
 
     def build(name, files, *options, pattern="{key}"):
@@ -71,7 +71,7 @@ def stills(tmp_path, cli):
             field = path.split("/")[0]
             role = next((role for role in ("mask", "tensor") if field.startswith(role)), "image")
             fields[field] = [f"--{role}", f"{field}={tmp_path}/{name}/{field}/{pattern}.*"]
-        cli(
+        command(
             "build",
             *(word for pair in fields.values() for word in pair),
             *options,
@@ -83,8 +83,8 @@ def stills(tmp_path, cli):
     return build
 
 
-def test_memmap_opens_fields_from_what_info_prints(cli, store):
-    info = json.loads(cli("info", "--json", store).stdout)
+def test_memmap_opens_fields_from_what_info_prints(command, store):
+    info = json.loads(command("info", "--json", store).stdout)
     fields = {field["name"]: field for field in info["fields"]}
     opened = rs.open(store)
     assert (info["samples"], info["splits"]) == (5, {"dev": 1, "train": 4})
@@ -98,8 +98,8 @@ def test_memmap_opens_fields_from_what_info_prints(cli, store):
     assert fields["weight"]["offset"] is None
 
 
-def test_info_counts_classes_and_values_as_numpy_does(cli, store):
-    fields = {field["name"]: field for field in json.loads(cli("info", "--json", store).stdout)["fields"]}
+def test_info_counts_classes_and_values_as_numpy_does(command, store):
+    fields = {field["name"]: field for field in json.loads(command("info", "--json", store).stdout)["fields"]}
     frames, masks = (rs.open(store).fields[name].memmap() for name in ("frames", "mask"))
     np.testing.assert_allclose(fields["frames"]["mean"], frames.mean((0, 1, 2)) / 255)
     np.testing.assert_allclose(fields["frames"]["by_split"][0]["std"], frames[:2].std((0, 1, 2)) / 255)
@@ -110,55 +110,53 @@ def test_info_counts_classes_and_values_as_numpy_does(cli, store):
         ("cat", [0, 2]),
         ("dog", [1, 1]),
     ]
-    lines = [" ".join(line.split()) for line in cli("info", store).stdout.splitlines()]
+    lines = [" ".join(line.split()) for line in command("info", store).stdout.splitlines()]
     assert "dog 2 2 1 1" in lines
     assert "frames image uint8 2-6 x 70 x 90 x 3 5 378.0 kB" in lines
 
 
-def test_info_lists_skipped_inputs_and_lets_no_control_character_through(tmp_path, cli):
+def test_info_lists_skipped_inputs_and_lets_no_control_character_through(tmp_path, command):
     save(tmp_path / "data/red\x1b[31m\x9b/a.png", noise((4, 4)))
     (tmp_path / "data/red\x1b[31m\x9b/broken.png").write_text("no picture")
-    cli("build", tmp_path / "data", "--each", "image", "--on-error", "skip", "-o", tmp_path / "a.reel")
-    text, as_json = (cli("info", tmp_path / "a.reel", *flags).stdout for flags in ([], ["--json"]))
+    command("build", tmp_path / "data", "--each", "image", "--on-error", "skip", "-o", tmp_path / "a.reel")
+    text, as_json = (command("info", tmp_path / "a.reel", *flags).stdout for flags in ([], ["--json"]))
     assert "1 input skipped" in text
     assert "broken" in text
     assert not {"\x1b", "\x9b"} & set(text + as_json)
     assert json.loads(as_json)["skipped"][0]["input"] == "red\x1b[31m\x9b/broken"
 
 
-def damage(cli, store):
+def damage(command, store):
     """Flips a byte in the third sample's frames."""
-    offset = json.loads(cli("info", "--json", store).stdout)["fields"][0]["offset"]
+    offset = json.loads(command("info", "--json", store).stdout)["fields"][0]["offset"]
     data = bytearray(store.read_bytes())
     data[offset + 6 * 70 * 90 * 3] ^= 1
     store.write_bytes(data)
 
 
-def test_verify_names_the_damaged_sample(tmp_path, cli, store):
-    assert "ok" in cli("verify", store).stdout
+def test_verify_names_the_damaged_sample(tmp_path, command, store):
+    assert "ok" in command("verify", store).stdout
     (tmp_path / "good.reel").write_bytes(store.read_bytes())
-    damage(cli, store)
-    done = cli("verify", store, tmp_path / "labels.csv", tmp_path / "good.reel", status=1)
+    damage(command, store)
+    done = command("verify", store, tmp_path / "labels.csv", tmp_path / "good.reel", status=1)
     assert '"v2"' in done.stderr
     assert '"v3"' not in done.stderr
     assert "2 of 3" in done.stderr
     assert "good.reel: ok" in done.stdout
 
 
-@pytest.mark.parametrize(
-    ("command", "output"), [("merge", "m.reel"), ("export", "out"), ("preview", "s.png")]
-)
-def test_damage_is_not_copied(tmp_path, cli, store, command, output):
-    damage(cli, store)
-    assert '"v2"' in cli(command, store, "-o", tmp_path / output, status=1).stderr
+@pytest.mark.parametrize(("name", "output"), [("merge", "m.reel"), ("export", "out"), ("preview", "s.png")])
+def test_damage_is_not_copied(tmp_path, command, store, name, output):
+    damage(command, store)
+    assert '"v2"' in command(name, store, "-o", tmp_path / output, status=1).stderr
     assert not (tmp_path / output).is_file()
     assert not (tmp_path / output / "samples.jsonl").exists()
 
 
 @pytest.fixture
-def preview(tmp_path, cli):
+def preview(tmp_path, command):
     def draw(store, *options):
-        cli("preview", store, "-o", tmp_path / "sheet.png", *options)
+        command("preview", store, "-o", tmp_path / "sheet.png", *options)
         return np.array(Image.open(tmp_path / "sheet.png"))
 
     return draw
@@ -212,36 +210,36 @@ def test_preview_stretches_other_types_to_the_full_range(stills, preview, field,
     )
 
 
-def test_preview_replaces_only_its_own_sheets(cli, store, preview):
+def test_preview_replaces_only_its_own_sheets(command, store, preview):
     assert preview(store).shape[0] > preview(store, "--split", "dev", "--key", "v1").shape[0]
     before = store.read_bytes()
-    assert "--force" in cli("preview", store, "-o", store, status=1).stderr
+    assert "--force" in command("preview", store, "-o", store, status=1).stderr
     assert store.read_bytes() == before
 
 
-def rebuild(cli, store, folder, notes=0):
+def rebuild(command, store, folder, notes=0):
     """Exports, and runs the command that is printed."""
-    printed = cli("export", store, "-o", folder).stdout
+    printed = command("export", store, "-o", folder).stdout
     assert printed.count("note:") == notes
     program, *args = shlex.split(printed.splitlines()[-1])
     assert program == "reelstore"
-    cli(*args)
+    command(*args)
     return folder / "rebuilt.reel"
 
 
-def test_an_export_of_clips_builds_to_equal_samples(tmp_path, cli, store):
+def test_an_export_of_clips_builds_to_equal_samples(tmp_path, command, store):
     folder = tmp_path / "it's {a} $folder"
-    assert samples(rebuild(cli, store, folder)) == samples(store)
+    assert samples(rebuild(command, store, folder)) == samples(store)
     np.testing.assert_array_equal(
         Image.open(folder / "frames/train/v2/000003.png"), Image.open(tmp_path / "frames/train/v2/3.png")
     )
     row = json.loads((folder / "samples.jsonl").read_text().splitlines()[0])
     assert (row["key"], row["label"], row["weight"], row["note"]) == ("v1", "dog", None, "00")
-    assert "not empty" in cli("export", store, "-o", folder, status=1).stderr
+    assert "not empty" in command("export", store, "-o", folder, status=1).stderr
 
 
 @pytest.mark.parametrize("tile", ["on", "off"])
-def test_an_export_of_any_type_builds_to_equal_samples(tmp_path, cli, stills, tile):
+def test_an_export_of_any_type_builds_to_equal_samples(tmp_path, command, stills, tile):
     kinds = {
         "grey16": ((70, 29, 1), np.uint16),
         "pair": ((70, 29, 2), np.uint8),
@@ -259,11 +257,11 @@ def test_an_export_of_any_type_builds_to_equal_samples(tmp_path, cli, stills, ti
         for label in "xy"
     }
     store = stills("a", files, "--tile", tile, pattern="{label}/{name}")
-    assert samples(rebuild(cli, store, tmp_path / "out", notes=1)) == samples(store)
+    assert samples(rebuild(command, store, tmp_path / "out", notes=1)) == samples(store)
     np.testing.assert_array_equal(np.load(tmp_path / "out/mask32/x_a.npy"), files["mask32/x/a.npy"])
 
 
-def test_an_export_keeps_awkward_column_values(tmp_path, cli, stills):
+def test_an_export_keeps_awkward_column_values(tmp_path, command, stills):
     rows = [
         {"key": "a", "x": float("nan"), "digits": "12", "text": "", "flag": True, "whole": 1.0, "kind": "10"},
         {
@@ -279,12 +277,12 @@ def test_an_export_keeps_awkward_column_values(tmp_path, cli, stills):
     (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, rows)))
     files = {f"image/{key}.png": noise((3, 3)) for key in "ab"}
     store = stills("a", files, "--table", tmp_path / "t.jsonl", "--category", "kind")
-    assert repr(samples(rebuild(cli, store, tmp_path / "out"))) == repr(samples(store))
+    assert repr(samples(rebuild(command, store, tmp_path / "out"))) == repr(samples(store))
     exported = [json.loads(line) for line in (tmp_path / "out/samples.jsonl").read_text().splitlines()]
     assert repr(exported) == repr(rows)
 
 
-def test_keys_neither_leave_the_folder_nor_collide(tmp_path, cli, stills):
+def test_keys_neither_leave_the_folder_nor_collide(tmp_path, command, stills):
     keys = [
         "../../escape",
         "/abs",
@@ -310,37 +308,37 @@ def test_keys_neither_leave_the_folder_nor_collide(tmp_path, cli, stills):
     files = {f"image/n{i}.png": noise((3, 3), seed=i) for i in range(len(keys))}
     store = stills("a", files, "--table", tmp_path / "t.jsonl", "--key", "id")
     before, folder = set(tmp_path.rglob("*")), tmp_path / "deep" / "er" / "out"
-    assert samples(rebuild(cli, store, folder)) == samples(store)
+    assert samples(rebuild(command, store, folder)) == samples(store)
     assert all(folder in path.parents for path in set(tmp_path.rglob("*")) - before if path.is_file())
     assert len({path.name.lower() for path in (folder / "image").iterdir()}) == len(keys)
 
 
 @pytest.mark.parametrize("options", [[], ["--tile", "on", "--dtype", "f16"]])
 @pytest.mark.parametrize("count", [2, 7])
-def test_merged_parts_are_the_bytes_of_one_build(tmp_path, cli, clips, options, count):
+def test_merged_parts_are_the_bytes_of_one_build(tmp_path, command, clips, options, count):
     (tmp_path / "frames/train/v3/1.png").write_text("no picture")
     parts = [tmp_path / f"part{i}.reel" for i in range(count)]
     for i, part in enumerate(parts):
-        cli("build", *clips, *options, "--on-error", "skip", "--part", f"{i}/{count}", "-o", part)
-    cli("build", *clips, *options, "--on-error", "skip", "-o", tmp_path / "whole.reel")
-    cli("merge", *parts, "-o", tmp_path / "merged.reel")
+        command("build", *clips, *options, "--on-error", "skip", "--part", f"{i}/{count}", "-o", part)
+    command("build", *clips, *options, "--on-error", "skip", "-o", tmp_path / "whole.reel")
+    command("merge", *parts, "-o", tmp_path / "merged.reel")
     assert (tmp_path / "merged.reel").read_bytes() == (tmp_path / "whole.reel").read_bytes()
 
 
 @pytest.mark.parametrize("tile", ["on", "off"])
-def test_samples_larger_than_a_portion_are_copied_exactly(tmp_path, cli, stills, tile):
+def test_samples_larger_than_a_portion_are_copied_exactly(tmp_path, command, stills, tile):
     files = {
         "image/a.npy": noise((1500, 1100, 3)),
         "mask/a.npy": noise((1500, 1100), np.int32, high=4),
         "tensor/a.npy": noise((900, 700), float),
     }
     store = stills("a", files, "--tile", tile)
-    cli("merge", store, "-o", tmp_path / "copy.reel")
+    command("merge", store, "-o", tmp_path / "copy.reel")
     assert (tmp_path / "copy.reel").read_bytes() == store.read_bytes()
-    assert samples(rebuild(cli, store, tmp_path / "out")) == samples(store)
+    assert samples(rebuild(command, store, tmp_path / "out")) == samples(store)
 
 
-def test_appending_reconciles_categories_by_name(tmp_path, cli, stills):
+def test_appending_reconciles_categories_by_name(tmp_path, command, stills):
     def build(name, weight, labels, *options):
         (tmp_path / "t.csv").write_text(
             "key,weight\n" + "".join(f"{label}/{name},{weight}\n" for label in labels)
@@ -350,13 +348,13 @@ def test_appending_reconciles_categories_by_name(tmp_path, cli, stills):
 
     old, new = build("old", 2, ["cat", "dog"]), build("newer", 0.5, ["ant", "dog"], "--tile", "on")
     expected = samples(old) | samples(new)
-    assert "--force" in cli("merge", old, new, "-o", old, status=1).stderr
-    assert "ids have changed" in cli("merge", old, new, "-o", old, "--force").stdout
+    assert "--force" in command("merge", old, new, "-o", old, status=1).stderr
+    assert "ids have changed" in command("merge", old, new, "-o", old, "--force").stdout
     assert list(samples(old).items()) == list(expected.items())
     assert list(rs.open(old).fields["label"].names) == ["ant", "cat", "dog"]
 
 
-def test_stores_that_do_not_go_together_are_refused(tmp_path, cli, stills):
+def test_stores_that_do_not_go_together_are_refused(tmp_path, command, stills):
     grey = noise((4, 4))
     first = stills("first", {"image/a.png": grey, "mask/a.png": grey})
     others = {
@@ -367,9 +365,9 @@ def test_stores_that_do_not_go_together_are_refused(tmp_path, cli, stills):
         "--allow-missing": stills("bare", {"image/b.png": grey}),
     }
     for cause, other in others.items():
-        message = cli("merge", first, other, "-o", tmp_path / "m.reel", status=1).stderr
+        message = command("merge", first, other, "-o", tmp_path / "m.reel", status=1).stderr
         assert cause in message
         assert other.name in message
     assert not list(tmp_path.glob("m.reel*"))
-    cli("merge", first, tmp_path / "bare.reel", "-o", tmp_path / "m.reel", "--allow-missing")
+    command("merge", first, tmp_path / "bare.reel", "-o", tmp_path / "m.reel", "--allow-missing")
     assert rs.open(tmp_path / "m.reel")["b"]["mask"] is None

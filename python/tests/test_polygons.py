@@ -26,7 +26,7 @@ def save_images(root, names, size=SIZE):
 
 
 @pytest.fixture
-def build(tmp_path, cli):
+def build(tmp_path, command):
     """Writes JSON files and builds. Gives the store, or the message if the build is meant to fail."""
 
     def run(files, *options, images="{key}.png", polygons=None, status=0):
@@ -38,7 +38,7 @@ def build(tmp_path, cli):
             "--polygons",
             f"mask={tmp_path}/{polygons or next(iter(files))}",
         ]
-        done = cli("build", *sources, "-o", tmp_path / "out.reel", "--force", *options, status=status)
+        done = command("build", *sources, "-o", tmp_path / "out.reel", "--force", *options, status=status)
         run.summary = done.stdout
         return done.stderr if status else rs.open(tmp_path / "out.reel")
 

@@ -23,8 +23,8 @@ ROWS = [
 class Dataset:
     """A folder of tiny images, and tables beside it."""
 
-    def __init__(self, root, cli):
-        self.root, self.cli = root, cli
+    def __init__(self, root, command):
+        self.root, self.command = root, command
         self.pattern = "{key}.png"
 
     def images(self, *names, pattern="{key}.png"):
@@ -47,7 +47,7 @@ class Dataset:
             if text is not None:
                 (self.root / name).write_bytes(text if isinstance(text, bytes) else text.encode())
             args += ["--table", self.root / name]
-        return self.cli(*args, *options, status=status)
+        return self.command(*args, *options, status=status)
 
     def join(self, tables, *options):
         """The columns of the store, with categories by name."""
@@ -68,8 +68,8 @@ class Dataset:
 
 
 @pytest.fixture
-def data(tmp_path, cli):
-    return Dataset(tmp_path, cli)
+def data(tmp_path, command):
+    return Dataset(tmp_path, command)
 
 
 def write_delimited(path, rows, delimiter=",", encoding="utf-8", **options):
@@ -339,10 +339,12 @@ def test_a_key_of_two_splits_needs_the_split(data):
     assert "add a split column" in data.refusal({"labels.csv": "key,x\n1,5\n"})
 
 
-def test_rows_of_an_array_take_the_rows_of_a_table_in_order(tmp_path, cli):
+def test_rows_of_an_array_take_the_rows_of_a_table_in_order(tmp_path, command):
     np.save(tmp_path / "x.npy", np.zeros((5, 3), np.float32))
     (tmp_path / "y.csv").write_text("label\n1\n0\n1\n4\n0\n")
-    cli("build", "--rows", f"x={tmp_path}/x.npy", "--table", tmp_path / "y.csv", "-o", tmp_path / "out.reel")
+    command(
+        "build", "--rows", f"x={tmp_path}/x.npy", "--table", tmp_path / "y.csv", "-o", tmp_path / "out.reel"
+    )
     labels = rs.open(tmp_path / "out.reel").fields["label"]
     assert [labels[i] for i in range(5)] == [1, 0, 1, 4, 0]
 

@@ -1,7 +1,7 @@
 //! Scales one stored picture to a thumbnail, a block at a time, so that the largest needs little memory.
 
 use crate::Result;
-use crate::array::{DType, Element, Geometry, Rect, Size};
+use crate::array::{DType, Element, Frames, Geometry, Rect, Size, Window};
 use crate::kernels::{Canvas, Recipe, Scratch};
 use crate::store::Stored;
 
@@ -46,12 +46,9 @@ impl Thumbnail {
             bytes.resize(block.height * block.width * pixel_len, 0);
             let canvas =
                 Canvas { bytes: &mut bytes, row_stride: block.width * pixel_len, plane_stride: None };
-            recipe.paint(
-                &stored.plane(frame, geometry.needs(), &mut gathered)?,
-                &geometry,
-                canvas,
-                &mut scratch,
-            )?;
+            let rect = geometry.needs();
+            stored.request(&Window { frames: Frames::stepped(frame, 1, 1), rect }, false);
+            recipe.paint(&stored.plane(frame, rect, &mut gathered)?, &geometry, canvas, &mut scratch)?;
             for (number, pixel) in bytes.chunks_exact(pixel_len).enumerate() {
                 let at = ((y + number / block.width) * size.1 + x + number % block.width) * channels;
                 values[at..at + channels]
