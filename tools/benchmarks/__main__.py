@@ -45,7 +45,7 @@ def parse() -> argparse.Namespace:
 
 
 def run(args: argparse.Namespace, data: Data) -> bool:
-    """Runs and reports the chosen workloads. Returns whether every contender that could start also finished."""
+    """Runs and reports the chosen workloads. Returns whether no contender failed."""
     bench = Bench(data, args.seconds, int(args.free_memory * 1e9), int(args.largest_copy * 1e9))
     results = {"machine": machine.describe(data.folder), "versions": report.versions(), "workloads": {}}
     results["settings"] = {name: vars(args)[name] for name in ("rounds", "seconds", "free_memory", "smoke")}
@@ -70,7 +70,6 @@ def run(args: argparse.Namespace, data: Data) -> bool:
 def main() -> int:
     args = parse()
     warnings.simplefilter("ignore")
-    os.environ["TQDM_DISABLE"] = "1"
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:THREADS])
     # /tmp is often in memory, where nothing can be cold.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as temporary:

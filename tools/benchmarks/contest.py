@@ -1,5 +1,6 @@
 """What a workload is, and how its contenders take turns, each in a process of its own."""
 
+import ctypes
 import importlib
 import multiprocessing
 import os
@@ -12,7 +13,8 @@ from multiprocessing.connection import Connection
 
 OURS = "reelstore"
 FORK = multiprocessing.get_context("fork")
-PATIENCE_SECONDS = 600
+PATIENCE_SECONDS = 300
+PR_SET_PDEATHSIG = 1
 
 Figures = dict[str, float]
 """One timing: `value` in the workload's unit, and any other figures by name."""
@@ -64,7 +66,10 @@ class Workload:
 
 
 def _serve(contender: Contender, pipe: Connection) -> None:
+    # A group of its own lets us end its workers with it, also when the benchmark itself is killed.
     os.setpgid(0, 0)
+    signal.signal(signal.SIGHUP, lambda *_: os.killpg(0, signal.SIGKILL))
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGHUP)
     try:
         with closing(contender.timings()) as timings:
             while pipe.recv():

@@ -1,11 +1,13 @@
 """Shuffled batches from reelstore, and from the loaders and loops that its peers are used with."""
 
+import io
 import itertools
 import operator
 import random
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +65,7 @@ def threaded(make_batch: Callable[[np.ndarray], Batch], count: int, batch_size: 
 def into_buffers(
     fill: Callable[[np.ndarray, np.ndarray], object], count: int, shape: Sequence[int]
 ) -> Source:
-    """Two threads that `fill(indices, out)` batches of bytes, overwriting earlier ones to spare page faults."""
+    """Two threads that `fill(indices, out)` batches of bytes, reusing buffers to spare page faults."""
     buffers = [np.ones(shape, np.uint8) for _ in range(THREADS + 1)]
 
     def work(job: tuple[np.ndarray, np.ndarray]) -> Batch:
@@ -156,7 +158,8 @@ def write_ffcv(path: Path, field: Any, records: np.ndarray) -> None:
     page_size = MIN_PAGE_SIZE * (4 if records[0].nbytes > MIN_PAGE_SIZE / 4 else 1)
     writer = DatasetWriter(str(path), {"x": field}, page_size=page_size, num_workers=THREADS)
     samples = Samples(lambda index: (records[index],), len(records))
-    writer.from_indexed_dataset(samples, chunksize=max(1, (32 << 20) // records[0].nbytes))
+    with redirect_stderr(io.StringIO()):  # its progress bar
+        writer.from_indexed_dataset(samples, chunksize=max(1, (32 << 20) // records[0].nbytes))
 
 
 def ffcv(path: Path, pipeline: list[Any], batch_size: int, os_cache: bool = True, **options: Any) -> Source:

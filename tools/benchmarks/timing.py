@@ -83,7 +83,7 @@ def _settle(batches: Generator[Batch, None, None], output: Output, seconds: floa
 
 
 def warm(bench: Bench, output: Output, source: Source, *files: Path) -> Timings:
-    """With the files in the page cache, after a start that compiles code, checks checksums and fills pools."""
+    """With the files in the page cache, after a start that checks checksums and fills pools."""
     lead_in = bench.seconds / 2
     while True:
         machine.warm(*files)
@@ -116,7 +116,7 @@ def cold(
 
 
 def steady(bench: Bench, output: Output, source: Source, wait: Callable[[], object]) -> Figures:
-    """A source whose data is cached as far as it ever will be. `wait` returns when other processes are ready."""
+    """A source whose data is cached as far as it ever will be. `wait` is for other processes."""
     with closing(endless(source)) as batches:
         wait()
         _settle(batches, output, bench.seconds / 2)

@@ -257,7 +257,7 @@ def beyond_ram(bench: Bench) -> Workload:
             "np.memmap", partial(_timings, records, True, records.store, records.memmap), is_costly=True
         ),
     ]
-    about = f"a whole cold epoch of shuffled frames, {size / 1e9:.0f} GB, more than all RAM; np.memmap only starts it"
+    about = f"a whole cold epoch of shuffled frames, {size / 1e9:.0f} GB, over all RAM (np.memmap: its start)"
     return Workload(about, "GB/s", contenders, [Ratio(0), Ratio(0, DISK), Limit(1, "ms to open")])
 
 
