@@ -1,12 +1,15 @@
 //! The command line. It is library code, because the Python package offers the same command.
 
+mod bench;
 mod build;
+mod demo;
 mod export;
 mod info;
 mod merge;
 mod preview;
 mod terminal;
 mod verify;
+mod warm;
 
 use std::ffi::OsString;
 
@@ -30,6 +33,9 @@ enum Command {
     Preview(preview::Args),
     Export(export::Args),
     Merge(merge::Args),
+    Warm(warm::Args),
+    Bench(bench::Args),
+    Demo(demo::Args),
 }
 
 impl Command {
@@ -41,6 +47,9 @@ impl Command {
             Self::Preview(args) => preview::run(args)?,
             Self::Export(args) => export::run(args)?,
             Self::Merge(args) => merge::run(args)?,
+            Self::Warm(args) => warm::run(args)?,
+            Self::Bench(args) => bench::run(args)?,
+            Self::Demo(args) => demo::run(args)?,
         }
         Ok(())
     }

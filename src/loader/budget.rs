@@ -32,7 +32,7 @@ struct Demand {
 static LIVE: Mutex<Vec<Weak<[Demand]>>> = Mutex::new(Vec::new());
 
 /// A loader's claim on the page cache, for as long as it exists.
-pub(super) struct Budget {
+pub(crate) struct Budget {
     demands: Arc<[Demand]>,
     cache_bytes: Option<u64>,
 }
@@ -102,7 +102,7 @@ fn total<'a>(demands: impl Iterator<Item = &'a Demand>) -> (u64, u64) {
 
 /// The share of the data that stays cached.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Kept(pub f64);
+pub(crate) struct Kept(pub f64);
 
 impl Kept {
     fn within(room: f64, fits: f64, kept: f64, bytes: u64, fixed: u64) -> Self {

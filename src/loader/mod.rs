@@ -13,7 +13,7 @@ mod stats;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use budget::Budget;
+pub(crate) use budget::Budget;
 use draw::Drawer;
 pub use epoch::Epoch;
 pub use options::{Clip, ClipMode, Crop, Foreground, LoaderOptions, Resize, Weights};
