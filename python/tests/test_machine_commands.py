@@ -109,7 +109,7 @@ def test_warm_reports_damage(cli, path):
 @pytest.mark.parametrize("command", ["warm", "bench"])
 def test_a_wrong_field_or_file_is_named(cli, path, command):
     assert "depth" in cli(command, path, "--field", "depth", status=1).stderr
-    assert "is not a" in cli(command, __file__, status=1).stderr
+    assert "not a reelstore file" in cli(command, __file__, status=1).stderr
 
 
 @pytest.mark.parametrize(

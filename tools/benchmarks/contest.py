@@ -114,8 +114,8 @@ def compete(contenders: Sequence[Contender], rounds: int, only: Sequence[str] | 
     for contender in list(waiting):
         try:
             importlib.import_module(contender.needs or OURS)
-        except ImportError as error:
-            results[contender.name] = {"missing": str(error)}
+        except Exception as error:
+            results[contender.name] = {"missing": repr(error)}
             waiting.remove(contender)
     processes: dict[str, _Process] = {}
     try:

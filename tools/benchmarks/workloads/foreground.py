@@ -22,6 +22,9 @@ from ..timing import READ, Batch, Bench, Output, Source, cold, warm
 CHUNK, RADIUS = 128, 12
 Opened = tuple[Source, list[Path]]
 
+# MONAI's import needs this decorator, which torch has dropped, for a network that is not used here.
+vars(torch.jit).setdefault("interface", lambda interface: interface)
+
 
 class Slide:
     """The image and its mask in each contender's format, and each one's way to crop them."""
