@@ -10,8 +10,7 @@ use crate::format::PAGE;
 use crate::{Error, Result, sys};
 
 const HUGE_PAGE: usize = 2 << 20;
-/// Idle buffers beyond this many are freed once they also exceed [`IDLE_BYTES`].
-const IDLE_BUFFERS: usize = 8;
+/// Idle buffers of one kind are freed once they exceed both this size and their pool's count.
 const IDLE_BYTES: usize = 48 << 20;
 
 enum Memory {
@@ -61,14 +60,17 @@ struct Idle {
 }
 
 struct Shelf {
-    idle: Mutex<Idle>,
+    /// Small buffers and large ones, apart so that the many small ones do not push the large ones out.
+    idle: [Mutex<Idle>; 2],
+    idle_count: usize,
     process: u32,
 }
 
 impl Shelf {
     /// `None` in a forked child, where the lock may be held by a thread that does not exist.
-    fn lock(&self) -> Option<MutexGuard<'_, Idle>> {
-        (self.process == sys::process_id()).then(|| self.idle.lock().unwrap_or_else(PoisonError::into_inner))
+    fn lock(&self, len: usize) -> Option<MutexGuard<'_, Idle>> {
+        let idle = &self.idle[usize::from(len >= HUGE_PAGE)];
+        (self.process == sys::process_id()).then(|| idle.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 
@@ -78,15 +80,19 @@ pub(crate) struct Pool(Arc<Shelf>);
 
 impl Pool {
     pub fn new() -> Self {
-        Self(Arc::new(Shelf { idle: Mutex::default(), process: sys::process_id() }))
+        Self::keeping(8)
+    }
+
+    fn keeping(idle_count: usize) -> Self {
+        Self(Arc::new(Shelf { idle: Default::default(), idle_count, process: sys::process_id() }))
     }
 
     /// The pool for batches that no loader makes.
     pub fn shared() -> Self {
-        thread_local!(static POOL: RefCell<Pool> = RefCell::new(Pool::new()));
+        thread_local!(static POOL: RefCell<Pool> = RefCell::new(Pool::keeping(2)));
         POOL.with_borrow_mut(|pool| {
             if pool.is_inherited() {
-                *pool = Self::new();
+                *pool = Self::keeping(pool.0.idle_count);
             }
             pool.clone()
         })
@@ -103,13 +109,14 @@ impl Pool {
             let capacity = memory.bytes().len();
             capacity >= len && capacity <= len.saturating_mul(4).max(256)
         };
-        let recycled = self.0.lock().and_then(|mut idle| {
-            let position = idle.memory.iter().rposition(fits)?;
+        let recycled = self.0.lock(len).and_then(|mut idle| {
+            // A new large buffer takes the place of one that does not fit.
+            let position = idle.memory.iter().rposition(fits).or((len >= HUGE_PAGE).then_some(0))?;
             let memory = idle.memory.remove(position)?;
             idle.bytes -= memory.bytes().len();
             Some(memory)
         });
-        let memory = recycled.map_or_else(|| Memory::new(len), Ok)?;
+        let memory = recycled.filter(fits).map_or_else(|| Memory::new(len), Ok)?;
         Ok(Buffer { memory: Some(memory), len, home: Arc::downgrade(&self.0) })
     }
 }
@@ -138,11 +145,11 @@ impl DerefMut for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if let (Some(shelf), Some(memory)) = (self.home.upgrade(), self.memory.take())
-            && let Some(mut idle) = shelf.lock()
+            && let Some(mut idle) = shelf.lock(self.len)
         {
             idle.bytes += memory.bytes().len();
             idle.memory.push_back(memory);
-            while idle.bytes > IDLE_BYTES && idle.memory.len() > IDLE_BUFFERS {
+            while idle.bytes > IDLE_BYTES && idle.memory.len() > shelf.idle_count {
                 idle.bytes -= idle.memory.pop_front().map_or(0, |oldest| oldest.bytes().len());
             }
         }

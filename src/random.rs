@@ -78,7 +78,11 @@ impl Permutation {
         for positions in positions.chunks_mut(8) {
             let mut cells = [(0, 0); 8];
             cells.iter_mut().zip(&*positions).for_each(|(cell, at)| *cell = (at / self.side, at % self.side));
-            self.keys.iter().for_each(|&key| cells = cells.map(|cell| self.round(cell, key)));
+            for key in self.keys {
+                for cell in &mut cells {
+                    *cell = self.round(*cell, key);
+                }
+            }
             for (position, mut cell) in positions.iter_mut().zip(cells) {
                 while cell.0 * self.side + cell.1 >= self.len {
                     cell = self.keys.iter().fold(cell, |cell, &key| self.round(cell, key));

@@ -109,7 +109,7 @@ impl ArrayField {
     pub fn is_verbatim(&self, cut: Option<&Cut>) -> bool {
         self.uniform.is_some()
             && self.recipe.keeps_values()
-            && (cut.is_none() || !self.field.role().is_picture())
+            && (cut.is_none_or(Cut::is_whole) || !self.field.role().is_picture())
             && (!self.axes.is_planar() || self.field.shape().last() == Some(&Some(1)))
     }
 
@@ -176,11 +176,16 @@ impl ArrayField {
             && (rect.height, rect.width) == whole
             && let Some(bytes) = stored.contiguous(&window)?
         {
-            out[..bytes.len()].copy_from_slice(bytes);
+            kernels::gather(&[bytes], out, bench.is_large);
             written = window.frames.len();
         }
         for (position, frame) in window.frames.iter().enumerate().skip(written) {
-            let mut canvas = Canvas { bytes: &mut out[position * frame_stride..], row_stride, plane_stride };
+            let mut canvas = Canvas {
+                bytes: &mut out[position * frame_stride..],
+                row_stride,
+                plane_stride,
+                is_large: bench.is_large,
+            };
             if copies {
                 // Straight from the tiles or rows, without gathering them first.
                 stored.copy(frame, rect, canvas.bytes, row_stride)?;

@@ -36,11 +36,16 @@ impl NumberField {
     pub fn gather(&self, draws: &[Draw], pool: &Pool) -> Result<Column> {
         let (stored, shape) = (self.field.dtype(), vec![draws.len()]);
         let mut buffer = pool.take(draws.len() * stored.size())?;
-        let mut gaps = Vec::new();
+        let (mut gaps, strided) = (Vec::new(), self.field.strided());
         for (item, (draw, out)) in draws.iter().zip(buffer.chunks_exact_mut(stored.size())).enumerate() {
-            match self.field.locate(draw.index)? {
-                Some(sample) if stored.size() == 8 => out[..8].copy_from_slice(&sample.all()?[..8]),
-                Some(sample) => out.copy_from_slice(sample.all()?),
+            let bytes = match strided.and_then(|strided| strided.get(draw.index)) {
+                None => self.field.locate(draw.index)?.map(|sample| sample.all()).transpose()?,
+                quick => quick,
+            };
+            match bytes {
+                // A length that is known makes the copy one instruction.
+                Some(bytes) if stored.size() == 8 => out[..8].copy_from_slice(&bytes[..8]),
+                Some(bytes) => out.copy_from_slice(bytes),
                 None => gaps.push(item),
             }
         }

@@ -19,8 +19,8 @@ use crate::{Error, Field, Result, Store, threads};
 const GROUP_BYTES: usize = 1 << 20;
 /// Below this many groups, starting threads for a single batch costs more than it gains.
 const GROUPS_A_THREAD: usize = 2;
-/// How far ahead of a copy of small samples the processor is asked to load them.
-const PREFETCH_BYTES: usize = 4096;
+/// A batch of this size has left the caches before anyone reads it.
+const LARGE_BYTES: usize = 8 << 20;
 
 /// What the draws for a plan may contain.
 #[derive(Clone, Copy, Default)]
@@ -36,6 +36,8 @@ pub(crate) struct Cuts {
 pub(crate) struct Workbench {
     pub(super) scratch: Scratch,
     pub(super) gathered: Vec<u8>,
+    /// Whether the batch at hand is too large for the caches.
+    pub(super) is_large: bool,
 }
 
 enum Output {
@@ -62,6 +64,7 @@ pub(crate) struct Pending {
     group_len: usize,
     /// The bytes that filling reads or writes, whichever is more: a small output of a large picture is much work.
     pub work: usize,
+    is_large: bool,
     /// Taken from the pool only when filling starts, since draws run far ahead of that.
     buffers: Mutex<Vec<Divided>>,
 }
@@ -201,7 +204,15 @@ impl BatchPlan {
         let work = len.max(read);
         let groups = work.div_ceil(GROUP_BYTES).clamp(1, items.max(1));
         let group_len = items.div_ceil(groups).max(1);
-        Ok(Pending { draws, slots, columns: columns.into(), group_len, work, buffers: Mutex::default() })
+        Ok(Pending {
+            draws,
+            slots,
+            columns: columns.into(),
+            group_len,
+            work,
+            is_large: len >= LARGE_BYTES,
+            buffers: Mutex::default(),
+        })
     }
 
     /// Calls `each` with every array that a group reads, and the part of it that is read.
@@ -243,6 +254,7 @@ impl BatchPlan {
         bench: &mut Workbench,
     ) -> Result<()> {
         let draws = &pending.draws[pending.items(group)];
+        bench.is_large = pending.is_large;
         for ((array, slot), mut chunk) in
             self.arrays.iter().zip(&pending.slots).zip(self.chunks(pending, group, pool)?)
         {
@@ -251,8 +263,16 @@ impl BatchPlan {
             let locate = |draw: &Draw| Ok::<_, Error>(Stored { fetched, ..array.field.require(draw.index)? });
             let verbatim = draws.iter().all(|draw| array.is_verbatim(draw.cut.as_deref()));
             if verbatim && array.field.layout() == crate::Layout::Plain {
-                let sources = draws.iter().map(|draw| locate(draw)?.all()).collect::<Result<Vec<_>>>()?;
-                gather(&sources, out, item_len);
+                let (mut sources, strided) = (Vec::with_capacity(draws.len()), array.field.strided());
+                for draw in draws {
+                    let quick =
+                        strided.filter(|_| fetched.is_none()).and_then(|strided| strided.get(draw.index));
+                    sources.push(match quick {
+                        Some(bytes) => bytes,
+                        None => locate(draw)?.all()?,
+                    });
+                }
+                kernels::gather(&sources, out, pending.is_large);
                 continue;
             }
             for (item, draw) in draws.iter().enumerate() {
@@ -287,7 +307,11 @@ impl BatchPlan {
         draws.iter().try_for_each(|draw| self.store.sample_number(draw.index).map(drop))?;
         let pool = Pool::shared();
         let pending = self.prepare(draws, &pool)?;
-        for group in 0..pending.groups() {
+        let in_memory = |field: &Field| {
+            let strided = field.strided().filter(|_| !self.store.exceeds_memory());
+            strided.is_some_and(|strided| pending.draws.iter().all(|draw| strided.get(draw.index).is_some()))
+        };
+        for group in 0..if self.array_fields().all(in_memory) { 0 } else { pending.groups() } {
             self.reads(&pending, group, |field, stored, window| field.request(&stored, &window))?;
         }
         threads::map(pending.groups(), threads.min(pending.groups() / GROUPS_A_THREAD), |group| {
@@ -306,18 +330,6 @@ impl Pending {
 
     fn items(&self, group: usize) -> Range<usize> {
         group * self.group_len..self.draws.len().min((group + 1) * self.group_len)
-    }
-}
-
-/// Copies sources of `len` bytes back to back.
-fn gather(sources: &[&[u8]], out: &mut [u8], len: usize) {
-    // The processor foresees nothing about shuffled samples, and small ones end before it has caught on.
-    let ahead = PREFETCH_BYTES.div_ceil(len.max(256));
-    for (item, source) in sources.iter().enumerate() {
-        if let Some(later) = sources.get(item + ahead) {
-            kernels::prefetch(&later[..len.min(PREFETCH_BYTES / 2)]);
-        }
-        out[item * len..][..len].copy_from_slice(source);
     }
 }
 

@@ -73,6 +73,7 @@ impl From<Error> for Failure {
 ///
 /// The first of `args` is the program's name, as in [`std::env::args_os`].
 pub fn run(args: impl IntoIterator<Item = OsString>) -> i32 {
+    crate::sys::keep_freed_memory();
     let (status, error) = match Cli::try_parse_from(args).map(|cli| cli.command.run()) {
         Ok(Ok(())) => return 0,
         Ok(Err(Failure::Failed(error))) => (1, error),

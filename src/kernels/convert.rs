@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 use half::f16;
 
-use super::lanes::{level, load_f16, store_f16};
+use super::lanes::{level, load_f16, to_f16};
 use crate::array::{DType, Element, with_element};
 
 /// Whether an f32 holds every value of this type.
@@ -78,7 +78,8 @@ fn narrow_f16<S: Simd>(simd: S, values: &[f32], out: &mut [u8]) {
     let lanes = S::f32s::LEN;
     let Some(last) = values.len().checked_sub(lanes) else { return write_as(values, out, f16::from_f32) };
     for at in (0..last).step_by(lanes).chain([last]) {
-        store_f16(simd, S::f32s::from_slice(simd, &values[at..at + lanes]), &mut out[2 * at..]);
+        let halves = to_f16(simd, S::f32s::from_slice(simd, &values[at..at + lanes]));
+        out[2 * at..][..2 * lanes].copy_from_slice(&halves[..2 * lanes]);
     }
 }
 

@@ -7,8 +7,11 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 
 use super::Canvas;
-use super::lanes::{WIDEST, load, store_f16};
+use super::lanes::{WIDEST, end_stream, load, prefetch, rows_ahead, store, to_f16};
 use crate::array::{DType, Plane};
+
+/// How far ahead of a store its cache line is asked for.
+const WRITE_AHEAD: isize = 1024;
 
 /// What is done to the pixels: flips, and `value * scale + shift` for each channel.
 pub(super) struct Pass<'a> {
@@ -65,18 +68,12 @@ fn rows<S: Simd, const C: usize, const TO: u8>(
                 (affine[channel].0 as f32, affine[channel].1 as f32);
         }
     }
-    let picks = picks.map(
-        #[inline(always)]
-        |pick| load(simd, &pick, 0),
-    );
-    let scales = scales.map(
-        #[inline(always)]
-        |scale| S::f32s::from_slice(simd, &scale[..lanes]),
-    );
-    let shifts = shifts.map(
-        #[inline(always)]
-        |shift| S::f32s::from_slice(simd, &shift[..lanes]),
-    );
+    let mut vectors = [(S::u8s::splat(simd, 0), S::f32s::splat(simd, 0.0), S::f32s::splat(simd, 0.0)); C];
+    for (number, (pick, scale, shift)) in vectors.iter_mut().enumerate() {
+        *pick = load(simd, &picks[number], 0);
+        *scale = S::f32s::from_slice(simd, &scales[number][..lanes]);
+        *shift = S::f32s::from_slice(simd, &shifts[number][..lanes]);
+    }
     let upper_halves = S::u8s::from_fn(simd, |byte| ((byte / 2 * 4 + 2 + byte % 2) % S::u8s::LEN) as u8);
     let (pixel_step, vector_step) = match canvas.plane_stride {
         Some(plane_stride) => (to.size(), plane_stride),
@@ -84,33 +81,41 @@ fn rows<S: Simd, const C: usize, const TO: u8>(
     };
 
     let (hflip, row_stride, bytes) = (pass.hflip, canvas.row_stride, &mut *canvas.bytes);
+    let offsets = bytes.as_ptr().addr() | row_stride | vector_step | (last * pixel_step);
+    let stream = canvas.is_large && lanes * to.size() >= 16 && offsets.is_multiple_of(lanes * to.size());
+    let ahead = rows_ahead(plane.width * C) * plane.stride as isize * if pass.vflip { -1 } else { 1 };
     for y in 0..plane.height {
         let row = &plane.bytes[if pass.vflip { plane.height - 1 - y } else { y } * plane.stride..];
         for step in 0..plane.width.div_ceil(lanes) {
             // The last step overlaps the one before it rather than run past the row.
             let x = (step * lanes).min(last);
+            prefetch(row, ahead + (x * C) as isize);
             let pixels = load(simd, row, if hflip { last - x } else { x } * C);
-            for vector in 0..C {
+            for (vector, &(pick, scale, shift)) in vectors.iter().enumerate() {
                 let at = y * row_stride + x * pixel_step + vector * vector_step;
                 let out = &mut bytes[at..at + lanes * to.size()];
-                let picked = pixels.swizzle_dyn(picks[vector]);
+                if !stream {
+                    prefetch(out, WRITE_AHEAD);
+                }
+                let picked = pixels.swizzle_dyn(pick);
                 if to == DType::U8 {
-                    out.copy_from_slice(&picked.as_slice()[..lanes]);
+                    store(simd, &picked.as_slice()[..lanes], out, stream);
                     continue;
                 }
                 let values: S::f32s = (S::i32s::from_bytes(picked) & 0xff).to_float();
-                let values = values.mul_add(scales[vector], shifts[vector]);
+                let values = values.mul_add(scale, shift);
                 match to {
-                    DType::F16 => store_f16(simd, values, out),
-                    DType::F32 => values.to_bytes().store_slice(out),
+                    DType::F16 => store(simd, &to_f16(simd, values)[..2 * lanes], out, stream),
+                    DType::F32 => store(simd, values.to_bytes().as_slice(), out, stream),
                     _ => {
                         let bits = S::u32s::from_bytes(values.to_bytes());
                         let rounded = (bits + 0x7fff + ((bits >> 16) & 1)).to_bytes();
-                        out.copy_from_slice(&rounded.swizzle_dyn(upper_halves).as_slice()[..2 * lanes]);
+                        store(simd, &rounded.swizzle_dyn(upper_halves).as_slice()[..2 * lanes], out, stream);
                     }
                 }
             }
         }
     }
+    end_stream();
     true
 }

@@ -39,16 +39,61 @@ pub(crate) fn level() -> Level {
     })
 }
 
-/// Asks the processor to start loading `bytes`.
+/// Asks the processor to start loading the cache line `offset` bytes from the start of `bytes`, wherever that is.
+///
+/// By itself it foresees neither flipped rows, nor the next page, nor the next shuffled sample.
 #[inline(always)]
-pub(crate) fn prefetch(bytes: &[u8]) {
+pub(super) fn prefetch(bytes: &[u8], offset: isize) {
     #[cfg(target_arch = "x86_64")]
-    for line in bytes.chunks(64) {
-        // SAFETY: a prefetch reads nothing and cannot fault.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(line.as_ptr().cast()) };
+    // SAFETY: a prefetch reads nothing and cannot fault.
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_offset(offset).cast());
     }
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = bytes;
+    let _ = (bytes, offset);
+}
+
+/// How many rows of `len` bytes prefetching runs ahead.
+#[inline(always)]
+pub(super) fn rows_ahead(len: usize) -> isize {
+    (4096 / len.max(1)).clamp(1, 16) as isize
+}
+
+/// Copies up to a vector of bytes. With `stream`, aligned ones go around the caches, which spares reading
+/// the lines that they replace; [`end_stream`] must follow before anything reads them.
+#[inline(always)]
+pub(super) fn store<S: Simd>(simd: S, bytes: &[u8], out: &mut [u8], stream: bool) {
+    #[cfg(target_arch = "x86_64")]
+    if stream && bytes.len() == out.len() && out.as_ptr().addr().is_multiple_of(out.len()) {
+        let (from, to) = (bytes.as_ptr(), out.as_mut_ptr());
+        // SAFETY: both sides have the length of the vector, `to` is aligned to it, and the token proves the
+        // instruction set.
+        unsafe {
+            match (bytes.len(), simd.level()) {
+                (64, Level::Avx512(_)) => {
+                    return _mm512_stream_si512(to.cast(), _mm512_loadu_si512(from.cast()));
+                }
+                (32, Level::Avx512(_) | Level::Avx2(_)) => {
+                    return _mm256_stream_si256(to.cast(), _mm256_loadu_si256(from.cast()));
+                }
+                (16, _) => return _mm_stream_si128(to.cast(), _mm_loadu_si128(from.cast())),
+                _ => {}
+            }
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (simd, stream);
+    out.copy_from_slice(bytes);
+}
+
+/// Orders streamed stores before whatever follows.
+#[inline(always)]
+pub(super) fn end_stream() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe {
+        _mm_sfence();
+    }
 }
 
 /// The vector at `bytes[at..]`, with zeros for whatever lies past the end.
@@ -67,29 +112,26 @@ fn padded(bytes: &[u8]) -> [u8; WIDEST] {
     padded
 }
 
-/// Rounds floats to f16 and stores them at the start of `out`.
+/// Floats rounded to f16, in the first half of a vector's bytes.
 #[inline(always)]
-pub(super) fn store_f16<S: Simd>(simd: S, floats: S::f32s, out: &mut [u8]) {
-    let (floats, out) = (floats.as_slice(), &mut out[..2 * S::f32s::LEN]);
+pub(super) fn to_f16<S: Simd>(simd: S, floats: S::f32s) -> [u8; WIDEST / 2] {
+    let (floats, mut halves) = (floats.as_slice(), [f16::ZERO; WIDEST / 4]);
     match simd.level() {
         #[cfg(target_arch = "x86_64")]
-        // SAFETY: the token proves AVX-512, whose vectors are 16 floats; `out` has their 32 bytes.
+        // SAFETY: the token proves AVX-512, whose vectors are 16 floats; `halves` has room for them.
         Level::Avx512(_) => unsafe {
-            let halves = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm512_loadu_ps(floats.as_ptr()));
-            _mm256_storeu_si256(out.as_mut_ptr().cast(), halves);
+            let rounded = _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm512_loadu_ps(floats.as_ptr()));
+            _mm256_storeu_si256(halves.as_mut_ptr().cast(), rounded);
         },
         #[cfg(target_arch = "x86_64")]
-        // SAFETY: the token proves AVX2 and F16C, whose vectors are 8 floats; `out` has their 16 bytes.
+        // SAFETY: the token proves AVX2 and F16C, whose vectors are 8 floats; `halves` has room for them.
         Level::Avx2(_) => unsafe {
-            let halves = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(floats.as_ptr()));
-            _mm_storeu_si128(out.as_mut_ptr().cast(), halves);
+            let rounded = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(_mm256_loadu_ps(floats.as_ptr()));
+            _mm_storeu_si128(halves.as_mut_ptr().cast(), rounded);
         },
-        _ => {
-            let halves = &mut [f16::ZERO; WIDEST / 4][..floats.len()];
-            halves.convert_from_f32_slice(floats);
-            out.copy_from_slice(bytemuck::cast_slice(halves));
-        }
+        _ => halves[..floats.len()].convert_from_f32_slice(floats),
     }
+    bytemuck::cast(halves)
 }
 
 /// The f16 values at the start of `bytes`, as floats.

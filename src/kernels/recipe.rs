@@ -4,6 +4,7 @@ use fearless_simd::{Level, dispatch};
 
 use super::convert::{Order, cast, fits_f32, map_f64, narrow, reorder, widen};
 use super::fused::{self, Pass};
+use super::lanes::{prefetch, rows_ahead};
 use super::resize::{Resizer, room};
 use super::{copy_rows, level};
 use crate::array::{Array, DType, Element, Geometry, Plane, Shape, Size, with_element};
@@ -41,6 +42,8 @@ pub(crate) struct Canvas<'a> {
     pub row_stride: usize,
     /// Bytes from one channel's plane to the next; `None` if the channels are interleaved.
     pub plane_stride: Option<usize>,
+    /// Whether this is part of something that no cache holds, and so best written around the caches.
+    pub is_large: bool,
 }
 
 /// What happens to the values of a field's pictures. A [`Geometry`] says what happens to their places.
@@ -127,7 +130,12 @@ impl Recipe {
         let len =
             shape.byte_len(self.to.size()).ok_or_else(|| Error::Invalid(format!("{shape} is too large")))?;
         let mut bytes = vec![0; len];
-        let canvas = Canvas { bytes: &mut bytes, row_stride: len / canvas.0.max(1), plane_stride: None };
+        let canvas = Canvas {
+            bytes: &mut bytes,
+            row_stride: len / canvas.0.max(1),
+            plane_stride: None,
+            is_large: false,
+        };
         self.paint(&picture.crop(geometry.needs()), geometry, canvas, scratch)?;
         Array::new(self.to, &shape, bytes)
     }
@@ -231,6 +239,10 @@ impl Recipe {
         for (y, number) in (0..plane.height).flat_map(|y| (0..planes).map(move |number| (y, number))) {
             let mut row = plane.row(if pass.vflip { plane.height - 1 - y } else { y });
             let out = canvas.row(number, y, plane.width * pixel_len);
+            // Each plane's turn asks for its share of a later row.
+            let later = rows_ahead(row.len()) * plane.stride as isize * if pass.vflip { -1 } else { 1 };
+            let share = number * row.len() / planes..(number + 1) * row.len() / planes;
+            share.step_by(64).for_each(|at| prefetch(row, later + at as isize));
             let order = Order {
                 element_len: from.size(),
                 channels,

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 
-use super::lanes::{WIDEST, load};
+use super::lanes::{WIDEST, load, prefetch, rows_ahead};
 use super::resize::room;
 use super::taps::Taps;
 use crate::array::{DType, Plane};
@@ -156,12 +156,15 @@ fn pack<S: Simd>([a, b, c, d]: [S::i32s; 4]) -> S::u8s {
 #[inline(always)]
 fn blend_rows<S: Simd>(simd: S, plane: &Plane<'_>, first: usize, pairs: &[i32], out: &mut [u8]) {
     let row_start = |row: usize| row.min(plane.height - 1) * plane.stride;
+    let ahead = (rows_ahead(plane.width * plane.channels) + pairs.len() as isize) * plane.stride as isize;
     for at in (0..plane.width * plane.channels).step_by(S::u8s::LEN) {
         let mut sums = [S::i32s::splat(simd, HALF); 4];
         for (pair, &weights) in pairs.iter().enumerate() {
             let weights = S::i16s::from_bytes(S::i32s::splat(simd, weights).to_bytes());
-            let upper = S::u32s::from_bytes(load(simd, plane.bytes, row_start(first + 2 * pair) + at));
-            let lower = S::u32s::from_bytes(load(simd, plane.bytes, row_start(first + 2 * pair + 1) + at));
+            let starts = [row_start(first + 2 * pair) + at, row_start(first + 2 * pair + 1) + at];
+            starts.iter().for_each(|&start| prefetch(plane.bytes, start as isize + ahead));
+            let upper = S::u32s::from_bytes(load(simd, plane.bytes, starts[0]));
+            let lower = S::u32s::from_bytes(load(simd, plane.bytes, starts[1]));
             let halves = [(upper & 0xffff) | lower << 16, upper >> 16 | (lower & 0xffff_0000)];
             for (byte, sum) in sums.iter_mut().enumerate() {
                 let half = S::u16s::from_bytes(halves[byte / 2].to_bytes());

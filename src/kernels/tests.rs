@@ -82,7 +82,7 @@ proptest! {
         for (name, level) in levels() {
             let mut out = vec![0x55; rows * columns * channels * to.size()];
             let row_stride = columns * to.size() * if planar { 1 } else { channels };
-            let canvas = Canvas { bytes: &mut out, row_stride, plane_stride: planar.then_some(rows * row_stride) };
+            let canvas = Canvas { bytes: &mut out, row_stride, plane_stride: planar.then_some(rows * row_stride), is_large: true };
             let recipe = Recipe::image(from, to, normalize.as_ref()).unwrap().with_level(level);
             recipe.paint(&plane.crop(geometry.needs()), &geometry, canvas, &mut Scratch::default()).unwrap();
             for (at, element) in out.chunks(to.size()).enumerate() {

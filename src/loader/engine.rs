@@ -1,13 +1,15 @@
 //! The threads of one epoch. They live only while it is being iterated, and never touch Python.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::budget::Kept;
 use super::order::{Order, Steps};
-use super::prefetch::prefetch;
+use super::prefetch::{Sweep, prefetch};
 use super::queue::{Outcome, Queue, Task};
 use super::{Shared, Stats};
 use crate::batch::{Batch, Pending, Workbench};
@@ -21,6 +23,9 @@ const READERS: usize = 16;
 const QUICK: Duration = Duration::from_micros(200);
 /// How soon that thread takes over again if the caller stays away.
 const STAND_IN: Duration = Duration::from_millis(2);
+
+/// While the caller is quick, a thread with nothing to do looks out for this long before it sleeps.
+const SPIN: Duration = Duration::from_micros(50);
 
 struct State {
     queue: Queue,
@@ -48,12 +53,16 @@ pub(super) struct Work {
     pub steps: Steps,
     pub kept: Kept,
     pub pool: Pool,
+
+    pub swept: Sweep,
 }
 
 struct Team {
     work: Work,
     state: Mutex<State>,
     conditions: [Condvar; 3],
+    /// Rises whenever a task ends or a batch is delivered.
+    changes: AtomicUsize,
 }
 
 pub(super) struct Engine {
@@ -80,14 +89,24 @@ impl Work {
     fn run(&self, task: Task, bench: &mut Workbench) -> Outcome {
         let plan = &self.shared.plan;
         match task {
-            Task::Draw(step) => Outcome::Drawn(step, self.guarded(|| self.draw(step))),
+            Task::Draw(step, may_fill) => Outcome::Drawn(
+                step,
+                self.guarded(|| {
+                    let pending = self.draw(step)?;
+                    let fills = may_fill && pending.groups() == 1;
+                    if fills {
+                        plan.fill(&pending, 0, None, &self.pool, bench)?;
+                    }
+                    Ok((pending, fills))
+                }),
+            ),
             Task::Prefetch(step, group, pending) => Outcome::Prefetched(
                 step,
                 group,
-                self.guarded(|| prefetch(plan, &pending, group, self.kept, &self.pool)),
+                self.guarded(|| prefetch(plan, &pending, group, self.kept, &self.swept, &self.pool)),
             ),
             Task::Fill(step, group, pending, read) => {
-                let fetched = read.as_ref().map(|read| &read.fetched);
+                let fetched = read.as_ref().and_then(|read| read.fetched.as_ref());
                 Outcome::Filled(step, self.guarded(|| plan.fill(&pending, group, fetched, &self.pool, bench)))
             }
         }
@@ -108,11 +127,22 @@ impl Team {
     }
 
     fn sleep<'a>(
-        &self,
+        &'a self,
         mut state: MutexGuard<'a, State>,
         who: Who,
         limit: Duration,
     ) -> MutexGuard<'a, State> {
+        if state.caller_fills && !state.queue.is_cold() && !matches!(who, Who::Reader) {
+            let (seen, started) = (self.changes.load(Relaxed), Instant::now());
+            drop(state);
+            while self.changes.load(Relaxed) == seen && started.elapsed() < SPIN {
+                std::hint::spin_loop();
+            }
+            state = self.lock();
+            if state.stop || self.changes.load(Relaxed) != seen {
+                return state;
+            }
+        }
         state.sleeping[who as usize] += 1;
         let (mut state, _) =
             self.conditions[who as usize].wait_timeout(state, limit).unwrap_or_else(PoisonError::into_inner);
@@ -148,10 +178,13 @@ impl Team {
         let mut state = self.lock();
         match &outcome {
             Outcome::Prefetched(_, _, Ok(read)) => state.stats.direct_bytes += read.direct_bytes as u64,
-            Outcome::Filled(..) => state.stats.fill_seconds += started.elapsed().as_secs_f64(),
+            Outcome::Filled(..) | Outcome::Drawn(_, Ok((_, true))) => {
+                state.stats.fill_seconds += started.elapsed().as_secs_f64()
+            }
             _ => {}
         }
         state.queue.finish(outcome, touched_disk);
+        self.changes.fetch_add(1, Relaxed);
         if state.queue.can_deliver() || (state.caller_fills && state.queue.has_fill()) {
             self.wake(&state, Who::Caller);
         }
@@ -209,7 +242,12 @@ impl Engine {
             sleeping: [0; 3],
             stats: Stats::default(),
         };
-        let team = Arc::new(Team { work, state: Mutex::new(state), conditions: Default::default() });
+        let team = Arc::new(Team {
+            work,
+            state: Mutex::new(state),
+            conditions: Default::default(),
+            changes: 0.into(),
+        });
         let (bench, process) = (Workbench::default(), sys::process_id());
         let mut engine =
             Self { team, threads: Vec::new(), fillers: threads, has_readers: false, bench, process };
@@ -246,12 +284,14 @@ impl Engine {
         let mut activity = None;
         let batch = loop {
             if let Some(batch) = state.queue.deliver(|pending| team.work.shared.plan.finish(pending)) {
+                team.changes.fetch_add(1, Relaxed);
                 break Some(batch);
             }
-            if state.queue.is_cold() && !std::mem::replace(&mut self.has_readers, true) {
-                if let Err(error) = (0..READERS).try_for_each(|_| self.spawn("reelstore-read", Team::read)) {
-                    break Some(Err(error));
-                }
+            if state.queue.is_cold()
+                && !std::mem::replace(&mut self.has_readers, true)
+                && let Err(error) = (0..READERS).try_for_each(|_| self.spawn("reelstore-read", Team::read))
+            {
+                break Some(Err(error));
             }
             let (now, disk) = (Instant::now(), state.queue.waits_for_disk());
             let Some(rest) = limit.checked_sub(now - entered) else { break None };

@@ -66,8 +66,14 @@ impl Epoch {
         let steps = Steps::new(self.shared.items.len, self.start.1, options);
         let order =
             Order::new(self.shared.items.clone(), self.start.0, options.batch_size * options.world_size);
-        let work =
-            Work { shared: self.shared.clone(), order, steps: steps.clone(), kept, pool: pool.clone() };
+        let work = Work {
+            shared: self.shared.clone(),
+            order,
+            steps: steps.clone(),
+            kept,
+            pool: pool.clone(),
+            swept: Default::default(),
+        };
         let (threads, cold) = (options.threads.unwrap_or_else(|| default_threads(options)), *cold);
         drop(progress);
         if cold > 0 {

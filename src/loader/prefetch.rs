@@ -1,11 +1,14 @@
 //! Bringing exactly the bytes of a group of items into memory, through the page cache or around it.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::budget::Kept;
-use crate::Result;
 use crate::batch::{BatchPlan, Pending};
 use crate::format::Region;
 use crate::pool::Pool;
 use crate::store::{Fetched, Stored, whole_pages};
+use crate::{Field, Result};
 
 /// How the bytes of one range are read.
 #[derive(Clone, Copy, PartialEq)]
@@ -21,9 +24,33 @@ enum Route {
 /// The bytes of one group, ready for filling.
 #[derive(Default)]
 pub(super) struct Prefetched {
-    pub fetched: Fetched,
+    /// Those that are not to be read through the map.
+    pub fetched: Option<Fetched>,
     /// How many were read around the page cache.
     pub direct_bytes: usize,
+}
+
+/// Reads fields of small samples from start to end, beside the exact reads.
+///
+/// A disk gives many times more in order than in scattered pages, and an epoch will want all of them. Giving the
+/// sweep about as much of the disk's time as the exact reads take is never far from the better of the two.
+#[derive(Default)]
+pub(super) struct Sweep(AtomicUsize);
+
+impl Sweep {
+    /// What a disk reads in order in the time of one scattered read; samples of half that are small.
+    const STEP: usize = 32 << 10;
+
+    fn advance(&self, plan: &BatchPlan, reads: usize) {
+        let start = self.0.fetch_add(reads * Self::STEP, Relaxed);
+        for strided in
+            plan.array_fields().filter_map(Field::strided).filter(|strided| strided.len <= Self::STEP / 2)
+        {
+            let Some(all) = strided.region() else { continue };
+            let next = all.end.min(all.start + start)..all.end.min(all.start + start + reads * Self::STEP);
+            strided.file.request(&next);
+        }
+    }
 }
 
 /// Reads and verifies what a group needs, so that filling it never waits for the disk.
@@ -32,6 +59,7 @@ pub(super) fn prefetch(
     pending: &Pending,
     group: usize,
     kept: Kept,
+    sweep: &Sweep,
     pool: &Pool,
 ) -> Result<Prefetched> {
     let mut reads: Vec<(Stored<'_>, Region, Route)> = Vec::new();
@@ -64,6 +92,10 @@ pub(super) fn prefetch(
         }
     }
 
+    if kept.is_all() {
+        sweep.advance(plan, reads.len());
+    }
+
     let mut done = Prefetched::default();
     let buffered = |route: &Route| *route != Route::Mapped;
     let len = reads.iter().filter(|read| buffered(&read.2)).map(|read| read.1.len()).sum();
@@ -84,6 +116,6 @@ pub(super) fn prefetch(
     }
     let places =
         reads.iter().filter(|read| buffered(&read.2)).map(|(stored, pages, _)| (stored.file, pages.clone()));
-    done.fetched = Fetched::new(buffer, places);
+    done.fetched = (len > 0).then(|| Fetched::new(buffer, places));
     Ok(done)
 }

@@ -21,13 +21,15 @@ const READY_STEPS: usize = 16;
 const WARM_GROUPS: usize = 48;
 
 pub(super) enum Task {
-    Draw(usize),
+    /// With whether a step of one group is to be filled at once, which spares it a second turn.
+    Draw(usize, bool),
     Prefetch(usize, usize, Arc<Pending>),
     Fill(usize, usize, Arc<Pending>, Option<Prefetched>),
 }
 
 pub(super) enum Outcome {
-    Drawn(usize, Result<Pending>),
+    /// With whether it has been filled too.
+    Drawn(usize, Result<(Pending, bool)>),
     Prefetched(usize, usize, Result<Prefetched>),
     Filled(usize, Result<()>),
 }
@@ -124,7 +126,7 @@ impl Queue {
 
     fn draw(&mut self) -> Task {
         self.steps.push_back(Step::default());
-        Task::Draw(self.first + self.steps.len() - 1)
+        Task::Draw(self.first + self.steps.len() - 1, !self.is_cold())
     }
 
     fn can_prefetch(&self) -> bool {
@@ -163,6 +165,7 @@ impl Queue {
         let (step, group) = self.next_read;
         let (_, pending, next) = self.advance(self.next_read, Group::Reading)?;
         self.next_read = next;
+        self.skip_filled();
         Some(Task::Prefetch(step, group, pending))
     }
 
@@ -172,7 +175,8 @@ impl Queue {
         }
         let (step, group) = self.next_fill;
         let (state, pending, next) = self.advance(self.next_fill, Group::Taken)?;
-        (self.next_fill, self.next_read) = (next, self.next_read.max(next));
+        self.next_fill = next;
+        self.skip_filled();
         Some(Task::Fill(step, group, pending, if let Group::Read(read) = state { Some(read) } else { None }))
     }
 
@@ -190,20 +194,34 @@ impl Queue {
         }
         let (Outcome::Drawn(number, _) | Outcome::Prefetched(number, ..) | Outcome::Filled(number, _)) =
             outcome;
-        if let Outcome::Drawn(_, Ok(pending)) = &outcome {
+        if let Outcome::Drawn(_, Ok((pending, _))) = &outcome {
             self.typical = (pending.work, pending.groups());
         }
         let Some(step) = self.step(number) else { return };
         let result = match outcome {
-            Outcome::Drawn(_, drawn) => drawn.map(|pending| {
-                step.unfilled = pending.groups();
-                step.groups.resize_with(step.unfilled, || Group::Untouched);
+            Outcome::Drawn(_, drawn) => drawn.map(|(pending, filled)| {
+                step.unfilled = if filled { 0 } else { pending.groups() };
+                step.groups
+                    .resize_with(pending.groups(), || if filled { Group::Taken } else { Group::Untouched });
                 step.pending = Some(Arc::new(pending));
             }),
             Outcome::Prefetched(_, group, read) => read.map(|read| step.groups[group] = Group::Read(read)),
             Outcome::Filled(_, filled) => filled.map(|()| step.unfilled -= 1),
         };
         step.error = step.error.take().or(result.err());
+        self.skip_filled();
+    }
+
+    /// Moves the cursors past steps that were filled as they were drawn.
+    fn skip_filled(&mut self) {
+        let skip = |mut cursor: Cursor| {
+            while matches!(self.group(cursor), Some(Group::Taken)) {
+                cursor = (cursor.0 + 1, 0);
+            }
+            cursor
+        };
+        let next_fill = skip(self.next_fill);
+        (self.next_fill, self.next_read) = (next_fill, skip(self.next_read.max(next_fill)));
     }
 
     /// Whether the next step is complete or has failed.

@@ -9,9 +9,8 @@ use crate::pool::Buffer;
 use crate::sys;
 
 /// Verified pages that were read into a buffer.
-#[derive(Default)]
 pub(crate) struct Fetched {
-    buffer: Option<Buffer>,
+    buffer: Buffer,
     /// The file and offset of each read, in rising order, and where it lies in the buffer.
     parts: Vec<((usize, usize), Region)>,
 }
@@ -30,13 +29,13 @@ impl Fetched {
         };
         let mut parts: Vec<_> = reads.map(part).collect();
         parts.sort_unstable_by_key(|(place, bytes)| (*place, bytes.len()));
-        Self { buffer: Some(buffer), parts }
+        Self { buffer, parts }
     }
 
     /// `range` of `file`, if one read holds all of it.
     #[inline]
     pub fn get(&self, file: &MappedFile, range: &Region) -> Option<&[u8]> {
-        let (wanted, buffer) = (place(file, range.start), self.buffer.as_ref()?);
+        let (wanted, buffer) = (place(file, range.start), &self.buffer);
         let earlier = self.parts[..self.parts.partition_point(|part| part.0 <= wanted)].iter().rev();
         let mut of_file = earlier.take_while(|((owner, _), _)| *owner == wanted.0);
         of_file

@@ -1,6 +1,7 @@
 //! One field of a store: its description, and its samples as copies and views.
 
 use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::file::{Fault, MappedFile};
 use super::files::Column;
@@ -112,8 +113,13 @@ impl Field {
         if self.entries().all(|(file, entry)| entry.present == file.head.samples) {
             return Ok(self.store.len());
         }
-        self.request_index();
-        (0..self.store.len()).map(|index| Ok(usize::from(self.locate(index)?.is_some()))).sum()
+        let known = &self.store.counts[self.column];
+        if known.load(Relaxed) == 0 {
+            self.request_index();
+            let present = (0..self.store.len()).map(|index| Ok(usize::from(self.locate(index)?.is_some())));
+            known.store(present.sum::<Result<usize>>()? + 1, Relaxed);
+        }
+        Ok(known.load(Relaxed) - 1)
     }
 
     /// Starts reading the index, ahead of a pass over all samples' shapes.

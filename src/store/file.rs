@@ -58,8 +58,17 @@ impl PageBits {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn all(&self, pages: Range<usize>) -> bool {
+        let has = |page: usize| self.0[page / 64].load(Relaxed) >> (page % 64) & 1 != 0;
+        if (1..=2).contains(&pages.len()) {
+            has(pages.start) & has(pages.end - 1)
+        } else {
+            self.all_words(pages)
+        }
+    }
+
+    fn all_words(&self, pages: Range<usize>) -> bool {
         Self::masks(pages).all(|(word, mask)| self.0[word].load(Relaxed) & mask == mask)
     }
 
@@ -122,7 +131,7 @@ impl MappedFile {
     }
 
     /// Whether every page of `range` has been verified.
-    #[inline]
+    #[inline(always)]
     pub fn is_checked(&self, range: &Region) -> bool {
         self.checked.all(pages(range))
     }

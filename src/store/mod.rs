@@ -9,12 +9,14 @@ mod points;
 mod selection;
 mod statistics;
 mod stored;
+mod strided;
 mod structure;
 mod verify;
 
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 pub(crate) use fetch::{Fetched, whole_pages};
 pub use field::{Field, Value};
@@ -37,6 +39,8 @@ use crate::{Error, Result};
 pub struct Store {
     files: Arc<Files>,
     selection: Selection,
+    /// For each field, one more than the number of samples that have it, once that has been counted.
+    counts: Arc<[AtomicUsize]>,
 }
 
 impl Store {
@@ -48,7 +52,13 @@ impl Store {
     /// Opens stores with the same fields and categories as one.
     pub fn open_all(paths: &[impl AsRef<Path>]) -> Result<Self> {
         let files = Files::open(paths)?;
-        Ok(Self { selection: Selection::Range(0..files.starts[files.files.len()]), files: Arc::new(files) })
+        Ok(Self::new(Arc::new(files), None))
+    }
+
+    /// These samples of the files, or all.
+    fn new(files: Arc<Files>, selection: Option<Selection>) -> Self {
+        let selection = selection.unwrap_or(Selection::Range(0..files.starts[files.files.len()]));
+        Self { counts: files.columns.iter().map(|_| AtomicUsize::new(0)).collect(), files, selection }
     }
 
     /// The number of samples.
@@ -131,7 +141,7 @@ impl Store {
     /// The samples at these positions, in this order.
     pub fn select(&self, indices: impl IntoIterator<Item = usize>) -> Result<Self> {
         let samples = indices.into_iter().map(|index| self.sample_number(index)).collect::<Result<_>>()?;
-        Ok(Self { files: self.files.clone(), selection: Selection::new(samples) })
+        Ok(Self::new(self.files.clone(), Some(Selection::new(samples))))
     }
 
     /// The number that the sample at `index` has among all samples of the files.
@@ -152,10 +162,7 @@ impl Store {
 
     /// Every sample of this store's files.
     pub fn whole(&self) -> Self {
-        Self {
-            files: self.files.clone(),
-            selection: Selection::Range(0..self.files.starts[self.files.files.len()]),
-        }
+        Self::new(self.files.clone(), None)
     }
 
     /// Whether this is every sample of its files, in order.
@@ -196,6 +203,11 @@ impl Store {
             Ok(key) if key != index.to_string() => format!("sample {index} ({key:?})"),
             _ => format!("sample {index}"),
         }
+    }
+
+    /// Whether pages that were read once may well have left the page cache again.
+    pub(crate) fn exceeds_memory(&self) -> bool {
+        self.files.exceeds_memory()
     }
 
     pub(crate) fn mapped_files(&self) -> &[MappedFile] {

@@ -39,7 +39,10 @@ impl Wanted {
         if let Some(values) = values {
             return Ok(Self::Only(values.to_vec()));
         }
-        let known = mask.values()?.filter(|_| ignore.is_none()).unwrap_or_default();
+        // `build --ignore none` says that every value is a label.
+        let settled = ignore.is_some()
+            || mask.store().attributes()?.options.get("ignore").is_some_and(|given| given == "none");
+        let known = mask.values()?.filter(|_| !settled).unwrap_or_default();
         let labels: Vec<i64> = known.iter().map(|&(value, _)| value).filter(|&value| value != 0).collect();
         require!(
             labels.len() < 2 || labels.last() != Some(&255),

@@ -78,6 +78,7 @@ impl SharedWords {
 impl std::ops::Deref for SharedWords {
     type Target = [AtomicU64];
 
+    #[inline]
     fn deref(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is page-aligned, zeroed, `len` words long, and lives until `drop`.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
@@ -137,6 +138,17 @@ mod linux {
             }
             // Kernels before 5.14 lack the call. The pages then fault in as they are touched.
             _ => Ok(()),
+        }
+    }
+
+    /// Lets the allocator keep freed pictures for the next ones, rather than return them and fault them in again.
+    #[cfg(feature = "cli")]
+    pub(crate) fn keep_freed_memory() {
+        #[cfg(target_env = "gnu")]
+        // SAFETY: the calls take no pointers, and only move thresholds.
+        unsafe {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, 64 << 20);
         }
     }
 
@@ -204,6 +216,8 @@ mod plain {
     pub(crate) fn will_need(_: &File, _: Range<usize>) {}
     pub(crate) fn evict(_: &File, _: Range<usize>) {}
     pub(crate) fn read_exactly(_: &File) {}
+    #[cfg(feature = "cli")]
+    pub(crate) fn keep_freed_memory() {}
     pub(crate) fn prefer_huge_pages(_: &memmap2::MmapMut) {}
     #[cfg(feature = "write")]
     pub(crate) fn start_writeback(_: &File, _: Range<usize>) {}

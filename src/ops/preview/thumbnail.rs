@@ -44,8 +44,12 @@ impl Thumbnail {
             let geometry = Geometry::resize(grid.rect(), size).crop(block);
             let pixel_len = stored_channels * size_of::<f64>();
             bytes.resize(block.height * block.width * pixel_len, 0);
-            let canvas =
-                Canvas { bytes: &mut bytes, row_stride: block.width * pixel_len, plane_stride: None };
+            let canvas = Canvas {
+                bytes: &mut bytes,
+                row_stride: block.width * pixel_len,
+                plane_stride: None,
+                is_large: false,
+            };
             let rect = geometry.needs();
             stored.request(&Window { frames: Frames::stepped(frame, 1, 1), rect }, false);
             recipe.paint(&stored.plane(frame, rect, &mut gathered)?, &geometry, canvas, &mut scratch)?;
