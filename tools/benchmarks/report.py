@@ -20,7 +20,7 @@ def versions() -> dict[str, str]:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if value >= 100 else f"{round(value, 4):.3g}"
 
 
 def judge(workload: Workload, contenders: dict[str, dict]) -> dict:

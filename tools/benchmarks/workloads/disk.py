@@ -177,11 +177,9 @@ def _timings(
         gc.collect()
         machine.evict(*(other for other in path.parent.iterdir() if is_ours or other != path))
         parts = at_once(processes, work)
+        total = sum(part["value"] for part in parts)
         # Each process has counted the reads of all.
-        yield {
-            "value": sum(part["value"] for part in parts),
-            READ: 1 / sum(1 / (part[READ] or 1e-9) for part in parts),
-        }
+        yield {"value": total, READ: parts[0][READ] * parts[0]["value"] / total}
 
 
 def _free_memory(bench: Bench) -> int:

@@ -124,7 +124,9 @@ class Slide:
 
         def request() -> list[Any]:
             windows = list(self._windows(positive))
-            return [ts.stack([array[window] for window in windows]).read() for array in arrays]
+            return [
+                ts.stack([array[window].translate_to[0] for window in windows]).read() for array in arrays
+            ]
 
         def epoch() -> Iterator[Batch]:
             ahead = request()

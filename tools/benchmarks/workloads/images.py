@@ -72,7 +72,8 @@ def _turboloader(bench: Bench, output: Output, resized: bool) -> Timings:
         writer.finalize()
 
     path = bench.data.file("images.tbl", images.nbytes, make)
-    options = {"train_aug": True, "image_size": CROP} if resized else {}
+    # Without a resize it is faster with the channels last in memory.
+    options = {"train_aug": True, "image_size": CROP} if resized else {"channels_last": True}
     loader = turboloader.TblRawImageLoader(
         path, BATCH, drop_last=True, hflip_prob=0.5, dtype="float16", **options
     )
@@ -80,7 +81,7 @@ def _turboloader(bench: Bench, output: Output, resized: bool) -> Timings:
 
     def epoch() -> Any:
         loader.set_epoch(next(epochs))
-        return (batch[:1] for batch in loader)
+        return ((batch if resized else batch.transpose(0, 3, 1, 2),) for batch, _ in loader)
 
     return warm(bench, output, epoch, path)
 
