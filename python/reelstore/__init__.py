@@ -1,5 +1,6 @@
 """Decode images and video once into one memory-mapped file, and train from it."""
 
+from reelstore._cache import CachedDataset, cache
 from reelstore._loader import Loader
 from reelstore._native import CorruptError, Error, FormatError, __version__
 from reelstore._store import Field, Store, open
@@ -15,6 +16,7 @@ from reelstore._transforms import (
 from reelstore._writer import Writer
 
 __all__ = [
+    "CachedDataset",
     "CenterCrop",
     "Clip",
     "CorruptError",
@@ -30,5 +32,6 @@ __all__ = [
     "Store",
     "Writer",
     "__version__",
+    "cache",
     "open",
 ]

@@ -28,6 +28,10 @@ def is_picture(value: object) -> bool:
     return is_instance(value, "PIL.Image", "Image")
 
 
+def element_name(array: Array) -> str:
+    return _NAMES.get(array.dtype) or array.dtype.name
+
+
 def as_array(value: Any) -> tuple[Array, str]:
     """A value's elements, not copied if they can be shared, and their dtype's name. bfloat16 comes as bits."""
     if is_tensor(value):
@@ -38,7 +42,7 @@ def as_array(value: Any) -> tuple[Array, str]:
     elif is_instance(value, "numpy.ma", "MaskedArray"):
         raise TypeError("a masked array would lose its mask; store array.filled() and array.mask")
     array = np.frombuffer(value, np.uint8) if isinstance(value, bytes | bytearray) else np.asarray(value)
-    name = _NAMES.get(array.dtype) or array.dtype.name
+    name = element_name(array)
     if array.dtype.kind not in "biufc" and name != "bfloat16":
         if isinstance(value, int):
             raise ValueError(f"{value} does not fit in 64 bits")

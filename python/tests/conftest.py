@@ -56,3 +56,10 @@ def corpus():
     if "REELSTORE_CORPUS" not in os.environ:
         pytest.skip("REELSTORE_CORPUS is not set")
     return Path(os.environ["REELSTORE_CORPUS"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def torchrun():
+    """`torchrun(n)` gives the arguments that make Python start n ranks of a script, talking over loopback."""
+    rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    return lambda ranks: ["-m", "torch.distributed.run", *rendezvous, f"--nproc-per-node={ranks}"]
