@@ -2,8 +2,8 @@
 
     torchrun --nproc-per-node 4 build_parts.py data.reel data/ --each image
 
-What follows the store's name goes to `reelstore build`. On several machines, the inputs and the store's folder
-must be on a file system that they share.
+What follows the store's name goes to `reelstore build`. On several machines, the inputs and the store's
+folder must be on a file system that they share.
 """
 
 import os

@@ -33,7 +33,7 @@ def element_name(array: Array) -> str:
 
 
 def as_array(value: Any) -> tuple[Array, str]:
-    """A value's elements, not copied if they can be shared, and their dtype's name. bfloat16 comes as bits."""
+    """A value's elements, shared if they can be, and their dtype's name. bfloat16 comes as bits."""
     if is_tensor(value):
         torch = sys.modules["torch"]
         if value.dtype == torch.bfloat16:
@@ -56,7 +56,7 @@ def as_array(value: Any) -> tuple[Array, str]:
 
 
 def in_colours(picture: Any) -> Any:
-    """A Pillow image whose elements are grey, red, green, blue and alpha, not indices or another colour space."""
+    """A Pillow image whose elements are grey, RGB and alpha, not indices or another colour space."""
     if picture.mode in ("L", "LA", "RGB", "RGBA", "F") or picture.mode.startswith("I"):
         return picture
     if picture.mode == "1":

@@ -88,7 +88,7 @@ def _attrs_json(attrs: Mapping[str, Any]) -> str:
 
 
 def _converted(array: _values.Array, kind: Kind) -> _values.Array | None:
-    """Numbers in a field's dtype, unless that changes one, or turns floats into integers or bools into either."""
+    """Numbers in a field's dtype, unless that changes one, makes floats integers, or mixes in bools."""
     if kind.dtype == "bfloat16":
         return None
     dtype = np.dtype(kind.dtype)
@@ -112,7 +112,7 @@ class Writer:
         overwrite: Replace an existing file.
         ignore: The mask value that means "not labelled", or a dict of them by field.
         names: By field, the name of each id of a category or of each value of a mask.
-        axes: The order in which images are given, such as `CHW`, or a dict by field. They are stored as `[T]HWC`.
+        axes: The order in which images are given, such as `CHW`, or a dict by field.
     """
 
     def __init__(
@@ -232,7 +232,7 @@ class Writer:
         names = self._names[name]
         if not hasattr(number, "__index__") or not 0 <= number < len(names):
             raise ValueError(f"{number!r} is not the id of one of its {len(names)} names")
-        return names[number]
+        return names[int(number)]
 
     def _array(self, name: str, value: Any, role: str, known: Kind | None) -> tuple[_values.Array, Kind]:
         picture = _values.is_picture(value)

@@ -57,10 +57,10 @@ def cache(
     ignore: int | Mapping[str, int] | None = None,
     allow_draws: bool = False,
 ) -> CachedDataset:
-    """Stores `pre_transform(dataset[i])` for every `i` at `path`, and returns a dataset that reads from there.
+    """Stores `pre_transform(dataset[i])` for every `i` at `path`, and returns a dataset that reads it.
 
-    An existing cache is reused unless its inputs have changed, and an interrupted one is completed. A tuple is
-    unpacked for a transform that requires several arguments.
+    An existing cache is reused unless its inputs have changed, and an interrupted one is completed. A tuple
+    is unpacked for a transform that requires several arguments.
 
     Args:
         dataset: Anything with `len()` and indexing. It may not be random.

@@ -39,7 +39,7 @@ def _close(a: Array, b: Array, dtype: str) -> bool:
         a, b = ((bits.astype(np.int32) << 16).view(np.float32) for bits in (a, b))
     a, b = a.astype(np.float64), b.astype(np.float64)
     # Noise in a sum is relative to its terms, not to a result near zero. The typical size stands for those:
-    # not the largest, which may be a marker for "no data", nor the median, which in a triangular matrix is noise.
+    # the largest may be a marker for "no data", and the median of a triangular matrix may be noise.
     sizes = np.abs(a[np.isfinite(a) & (a != 0) & (np.abs(a) < 1e30)])
     typical = float(np.quantile(sizes, 0.9, method="higher")) if sizes.size else 0.0
     tolerance, least_step = _TOLERANCES[dtype], 2.0**-23 if dtype == "float16" else 0.0

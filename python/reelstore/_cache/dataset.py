@@ -41,7 +41,7 @@ class CachedDataset:
     def __init__(self, store: Store, form: str, classes: Classes, transform: Transform | None) -> None:
         """Use `reelstore.cache`."""
         self.store, self._form, self._classes = store, form, classes
-        self._other_forms = store.fields[FORM_FIELD] if FORM_FIELD in store.fields else None
+        self._other_forms = store.fields.get(FORM_FIELD)
         self._readers: dict[str, Reader] = {}
         self.transform = transform
 

@@ -1,6 +1,6 @@
 """A digest of an object and all that it refers to, which is the same in every process.
 
-Objects are taken apart by pickle's protocol. Pickles themselves will not do, not even cloudpickle's or dill's:
+Objects are taken apart by pickle's protocol. Pickles themselves will not do, even cloudpickle's or dill's:
 they name an importable function without its code, and hold line numbers, the order of sets, and which equal
 objects happen to be one.
 """
@@ -14,6 +14,7 @@ import random
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
+from operator import attrgetter
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
@@ -184,17 +185,17 @@ def _outline(value: Any) -> list[Any]:
     parts: list[Any] = [type(value)]
     if not code.is_library(type(value).__module__):
         parts += _fields(getattr(value, "__dict__", {}))
-    for holder in (lambda: value, lambda: value.file):
-        for name in ("name", "filename", "code"):
-            with suppress(Exception):
-                parts += [text for text in [getattr(holder(), name)] if isinstance(text, str)]
+    for name in ("name", "filename", "file.filename", "code"):
+        with suppress(Exception):
+            if isinstance(text := attrgetter(name)(value), str):
+                parts.append(text)
     with suppress(Exception):
         parts.append(dict(value.state_dict()))
     return parts
 
 
 def _data_parts(value: Any) -> list[Any] | None:
-    """The parts of arrays, tensors and tables, whose pickles are copies or depend on how memory is laid out."""
+    """The parts of arrays, tensors and tables, whose pickles are copies or depend on memory layout."""
     if _values.is_tensor(value):
         dense = value.detach().as_subclass(sys.modules["torch"].Tensor).to_dense()
         array, dtype = _values.as_array(dense.dequantize() if dense.is_quantized else dense)

@@ -57,7 +57,7 @@ def flatten(sample: object, layout: Layout, classes: Classes) -> Flat:
 
 
 def _number_type(items: Sequence[Any]) -> str | None:
-    """The dtype that holds these items exactly, if they are numbers of one type, or equally long lists of such."""
+    """The dtype of items that are numbers of one type, or equally long lists of such."""
     kinds = set(map(type, items))
     if kinds == {list} and len(set(map(len, items))) == 1:
         items = [number for row in items for number in row]
@@ -76,7 +76,8 @@ def _is_only_attributes(value: Any) -> bool:
     kind = type(value)
     if hasattr(kind, "__setstate__") or not hasattr(value, "__dict__") or callable(value):
         return False
-    make, arguments, state, *items = (*value.__reduce_ex__(4), None)
+    reduced: Any = value.__reduce_ex__(4)
+    make, arguments, state, *items = (*reduced, None, None)
     plain = make is copyreg.__newobj__ and len(arguments) == 1  # type: ignore[attr-defined]
     return plain and type(state) is dict and state.keys() == vars(value).keys() and not any(items)
 

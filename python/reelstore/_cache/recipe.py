@@ -36,8 +36,8 @@ def _state_of(generator: Any) -> object:
 
 def _refusal(evidence: str) -> ValueError:
     return ValueError(
-        f"the dataset or pre_transform is random: {evidence}. Caching would freeze the augmentation, and every "
-        "epoch would see the same result. Move the random steps to transform=, or seed them by the sample"
+        f"the dataset or pre_transform is random: {evidence}. Caching would freeze the augmentation. "
+        "Move the random steps to transform=, or seed them by the sample"
     )
 
 
@@ -146,7 +146,7 @@ class Recipe:
 
     @contextmanager
     def _counting_entropy(self) -> Iterator[None]:
-        """Notices `np.random.default_rng()` without a seed, whose generator is gone before it can be looked at."""
+        """Notices `np.random.default_rng()` without a seed, whose generator is soon gone."""
         source = vars(random)["_urandom"]
 
         def counted(count: int) -> Any:

@@ -62,6 +62,7 @@ def _serve(task: Callable[[Any], Any], pipe: Connection, parents_ends: list[Conn
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     _use_one_thread()
+    outcome: tuple[Any, str | None]
     with suppress(EOFError, OSError):
         while message := pipe.recv():
             try:
@@ -107,7 +108,7 @@ class _Worker:
 
 
 def run(task: Callable[[Item], Result], items: Iterable[Item], count: int) -> Generator[Result, None, None]:
-    """The results in order, from up to `count` workers, or from this process if that is 0. Close it when done."""
+    """The results in order, from up to `count` workers, or with 0 from this process. Close it when done."""
     if count == 0 or multiprocessing.current_process().daemon:
         yield from map(task, items)
         return
