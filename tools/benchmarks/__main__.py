@@ -28,7 +28,7 @@ def parse() -> argparse.Namespace:
         "--data", type=Path, metavar="DIR", help="where data is kept between runs; default a temporary folder"
     )
     add("--rounds", type=int, default=3, help="timings of each contender; the costly ones get a third (3)")
-    add("--seconds", type=float, default=1.0, help="the length of one timing (1)")
+    add("--seconds", type=float, default=0.7, help="the length of one timing (0.7)")
     add("--only", nargs="+", metavar="CONTENDER", help="only contenders whose name starts like one of these")
     add("--json", type=Path, metavar="FILE", help="also write the results here")
     add("--free-memory", type=float, default=4.3, metavar="GB", help="what scarce workloads leave free (4.3)")

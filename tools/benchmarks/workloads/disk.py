@@ -202,6 +202,8 @@ def from_disk(kind: str, times: float | None, bench: Bench) -> Workload:
         costly("np.memmap + DataLoader", partial(timings, store, records.data_loader)),
         # Threads would queue for h5py's lock.
         costly("h5py, two processes", partial(timings, store, records.h5py, THREADS), "h5py"),
+    ]
+    with_copies = [
         costly("LMDB", partial(timings, records.lmdb_file, records.lmdb), "lmdb"),
         costly("FFCV", partial(timings, records.ffcv_file, partial(records.ffcv, True)), "ffcv"),
         costly(
@@ -209,9 +211,10 @@ def from_disk(kind: str, times: float | None, bench: Bench) -> Workload:
         ),
     ]
     if times == FITTING:
+        # What matters here is that nothing is read twice, which is not worth FFCV's long start.
         targets = [Ratio(0), Limit(0.01, READ)]
     else:
-        contenders.insert(1, costly(DISK, records.disk, is_peer=False))
+        contenders += [*with_copies, costly(DISK, records.disk, is_peer=False)]
         targets = [Ratio(4 if is_cold else 5, "np.memmap")] if is_headline else []
         targets.append((Ratio(2), Ratio(0.85, DISK)))
         targets += [Limit(0.5, READ)] if times == OVERFLOWING and kind != "records" else []
