@@ -26,6 +26,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<store::Field>()?;
     module.add_class::<loader::Loader>()?;
     module.add_class::<loader::Epoch>()?;
+    module.add_class::<loader::Receipt>()?;
     module.add_class::<writer::Writer>()?;
     Ok(())
 }

@@ -84,6 +84,29 @@ pub(crate) struct Epoch {
     bf16: Option<Py<PyAny>>,
 }
 
+impl Epoch {
+    fn wait<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> PyResult<(Option<Bound<'py, PyDict>>, reelstore::loader::Receipt)> {
+        loop {
+            let fetched = py.detach(|| match self.epoch.try_lock() {
+                Ok(mut epoch) => Ok(epoch.fetch_within(SIGNAL_INTERVAL)),
+                Err(TryLockError::Poisoned(_)) => Err(PyValueError::new_err("this iterator has failed")),
+                Err(TryLockError::WouldBlock) => {
+                    Err(PyValueError::new_err("another thread is already waiting on this iterator"))
+                }
+            });
+            if let Poll::Ready(fetched) = fetched? {
+                let (batch, receipt) = fetched.py()?;
+                let dict = batch.map(|batch| arrays::batch_dict(py, batch, self.bf16.as_ref()));
+                return Ok((dict.transpose()?, receipt));
+            }
+            py.check_signals()?;
+        }
+    }
+}
+
 #[pymethods]
 impl Epoch {
     fn __iter__(this: Bound<'_, Self>) -> Bound<'_, Self> {
@@ -91,22 +114,26 @@ impl Epoch {
     }
 
     fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
-        loop {
-            let next = py.detach(|| match self.epoch.try_lock() {
-                Ok(mut epoch) => Ok(epoch.next_within(SIGNAL_INTERVAL)),
-                Err(TryLockError::Poisoned(_)) => Ok(Poll::Ready(None)),
-                Err(TryLockError::WouldBlock) => {
-                    Err(PyValueError::new_err("another thread is already waiting on this iterator"))
-                }
-            });
-            match next? {
-                Poll::Ready(batch) => {
-                    return batch
-                        .map(|batch| arrays::batch_dict(py, batch.py()?, self.bf16.as_ref()))
-                        .transpose();
-                }
-                Poll::Pending => py.check_signals()?,
-            }
+        let (batch, receipt) = self.wait(py)?;
+        receipt.confirm();
+        Ok(batch)
+    }
+
+    /// The next batch, or `None` at the end. It counts as delivered once the receipt is confirmed.
+    fn fetch<'py>(&self, py: Python<'py>) -> PyResult<(Option<Bound<'py, PyDict>>, Receipt)> {
+        self.wait(py).map(|(batch, receipt)| (batch, Receipt(Some(receipt))))
+    }
+}
+
+#[pyclass(module = "reelstore._native")]
+pub(crate) struct Receipt(Option<reelstore::loader::Receipt>);
+
+#[pymethods]
+impl Receipt {
+    fn confirm(&mut self, wait_seconds: f64, away_seconds: f64) {
+        if let Some(mut receipt) = self.0.take() {
+            receipt.set_times(wait_seconds, away_seconds);
+            receipt.confirm();
         }
     }
 }

@@ -1,5 +1,6 @@
 """Fixtures for all tests."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from building import Builder
+from loading import write
 
 from reelstore import _native
 
@@ -63,3 +65,10 @@ def torchrun():
     """`torchrun(n)` gives the arguments that make Python start n ranks of a script, talking over loopback."""
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     return lambda ranks: ["-m", "torch.distributed.run", *rendezvous, f"--nproc-per-node={ranks}"]
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """`stored(samples, **options)` writes dicts to a new store and opens it."""
+    paths = (tmp_path / f"stored{number}.reel" for number in itertools.count())
+    return lambda samples, **options: write(next(paths), samples, **options)

@@ -137,3 +137,23 @@ impl Listed {
         Ok((block, nth.checked_sub(before).ok_or_else(malformed)?))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_stay_right_past_four_billion_pixels() {
+        let (blocks, count) = (1_100_000, 4095);
+        let mut builder = Builder::default();
+        assert!((0..blocks).all(|block| builder.add(Tally { block, value: 1, count })));
+        let (bytes, total) = (builder.to_bytes(), blocks * count);
+        assert!(total > 1 << 32);
+        assert_eq!(word(&bytes, 2), total);
+
+        let listed = Listed { value: 1, total, rows: word(&bytes, 3)..bytes.len() };
+        for nth in [0, (1 << 32) - 1, 1 << 32, total - 1] {
+            assert_eq!(listed.find::<String>(nth, |range| Ok(&bytes[range])), Ok((nth / count, nth % count)));
+        }
+    }
+}

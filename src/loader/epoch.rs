@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::engine::{Engine, Work};
 use super::order::{Order, Steps};
-use super::{LoaderOptions, Progress, Shared, lock};
+use super::{LoaderOptions, Progress, Shared, Stats, lock};
 use crate::batch::Batch;
 use crate::pool::Pool;
 use crate::{Result, threads};
@@ -16,10 +16,16 @@ pub struct Epoch {
     shared: Arc<Shared>,
     progress: Arc<Mutex<Progress>>,
     number: u64,
-    /// The epoch and position to start from, unless the loader is told otherwise before the first batch.
-    start: (u64, usize),
+    /// Where it stands. Before the first batch, the loader can still be told otherwise.
+    epoch: u64,
+    position: usize,
     run: Option<Run>,
     ended: bool,
+    /// The position after all ranks' last batches, once this rank has fetched its own.
+    end: Option<usize>,
+    /// What the next receipt reports.
+    stats: Stats,
+    cold: Option<usize>,
 }
 
 struct Run {
@@ -42,30 +48,27 @@ impl Epoch {
         shared: Arc<Shared>,
         progress: Arc<Mutex<Progress>>,
         number: u64,
-        start: (u64, usize),
+        (epoch, position): (u64, usize),
     ) -> Self {
-        Self { shared, progress, number, start, run: None, ended: false }
+        let (run, end, cold, stats) = (None, None, None, Stats::default());
+        Self { shared, progress, number, epoch, position, run, ended: false, end, stats, cold }
     }
 
     fn start(&mut self) -> Result<Run> {
         let kept = self.shared.budget.kept();
         let mut progress = lock(&self.progress);
-        match self.run.take() {
-            Some(run) => self.start.1 = run.steps.all_ranks(run.delivered).start,
-            None if progress.iterator == self.number => {
-                self.start = (progress.epoch, progress.position);
-                (progress.is_set, progress.loaded) = (false, None);
-            }
-            None => {}
+        if self.run.take().is_none() && progress.iterator == self.number {
+            (self.epoch, self.position) = (progress.epoch, progress.position);
+            (progress.is_set, progress.loaded) = (false, None);
         }
         if progress.pool.is_inherited() {
             progress.pool = Pool::new();
         }
         progress.stats.cached_fraction = kept.0;
         let Progress { options, pool, cold, .. } = &*progress;
-        let steps = Steps::new(self.shared.items.len, self.start.1, options);
+        let steps = Steps::new(self.shared.items.len, self.position, options);
         let order =
-            Order::new(self.shared.items.clone(), self.start.0, options.batch_size * options.world_size);
+            Order::new(self.shared.items.clone(), self.epoch, options.batch_size * options.world_size);
         let work = Work {
             shared: self.shared.clone(),
             order,
@@ -84,44 +87,78 @@ impl Epoch {
 
     /// Like [`Iterator::next`], but gives up after about `limit`, so that the caller can look for a signal.
     pub fn next_within(&mut self, limit: Duration) -> Poll<Option<Result<Batch>>> {
-        if self.ended {
-            return Poll::Ready(None);
-        }
-        // After a `fork` the threads are gone, and new ones go on from the same position.
-        if self.run.as_ref().is_none_or(|run| run.engine.is_inherited()) {
-            match self.start() {
-                Ok(run) => self.run = Some(run),
-                Err(error) => return self.end(Some(Err(error))),
-            }
-        }
-        let Some(run) = self.run.as_mut().filter(|run| run.delivered < run.steps.len()) else {
-            return self.end(None);
-        };
-        let (batch, stats, cold) = run.engine.next(limit);
-        let mut progress = lock(&self.progress);
-        progress.stats.add(&stats);
-        progress.cold = cold;
-        let Some(batch) = batch else { return Poll::Pending };
-        if let Ok(batch) = &batch {
-            run.delivered += 1;
-            progress.stats.batches += 1;
-            progress.stats.items += batch.len() as u64;
-            if progress.iterator == self.number && !progress.is_set {
-                progress.position = run.steps.all_ranks(run.delivered).start;
-            }
-        }
-        drop(progress);
-        // The threads end with the last batch: some callers count batches and never ask for another.
-        if batch.is_err() || run.delivered == run.steps.len() {
-            self.end(Some(batch))
-        } else {
-            Poll::Ready(Some(batch))
-        }
+        self.fetch_within(limit).map(|fetched| {
+            let confirmed = fetched.map(|(batch, receipt)| {
+                receipt.confirm();
+                batch
+            });
+            confirmed.transpose()
+        })
     }
 
-    fn end(&mut self, last: Option<Result<Batch>>) -> Poll<Option<Result<Batch>>> {
-        (self.run, self.ended) = (None, true);
-        Poll::Ready(last)
+    /// The next batch, or `None` at the end, for a caller that works ahead of the one who uses the batches.
+    ///
+    /// The loader's state and figures count a batch only once its receipt is confirmed.
+    pub fn fetch_within(&mut self, limit: Duration) -> Poll<Result<(Option<Batch>, Receipt)>> {
+        let fetched = std::task::ready!(self.advance(limit));
+        // The threads end with the last batch: some callers count batches and never ask for another.
+        if fetched.is_err() || self.run.as_ref().is_some_and(|run| run.delivered == run.steps.len()) {
+            self.end = self.run.take().filter(|_| fetched.is_ok()).map(|run| run.steps.end());
+            self.ended = true;
+        }
+        Poll::Ready(fetched.map(|batch| {
+            let (progress, stats) = (self.progress.clone(), std::mem::take(&mut self.stats));
+            // A rank that has no item in the last step still ends where the others do.
+            let position = if batch.is_some() { Some(self.position) } else { self.end };
+            (batch, Receipt { progress, iterator: self.number, position, cold: self.cold, stats })
+        }))
+    }
+
+    fn advance(&mut self, limit: Duration) -> Poll<Result<Option<Batch>>> {
+        // After a `fork` the threads are gone, and new ones go on from the same position.
+        if !self.ended && self.run.as_ref().is_none_or(|run| run.engine.is_inherited()) {
+            self.run = Some(self.start()?);
+        }
+        let Some(run) = self.run.as_mut().filter(|run| run.delivered < run.steps.len()) else {
+            return Poll::Ready(Ok(None));
+        };
+        let (batch, stats, cold) = run.engine.next(limit);
+        self.stats.add(&stats);
+        self.cold = Some(cold);
+        let Some(batch) = batch.transpose()? else { return Poll::Pending };
+        run.delivered += 1;
+        (self.stats.batches, self.stats.items) = (1, batch.len() as u64);
+        self.position = run.steps.all_ranks(run.delivered).start;
+        Poll::Ready(Ok(Some(batch)))
+    }
+}
+
+/// Stands for a batch that was fetched but has not reached its user. See [`Epoch::fetch_within`].
+#[must_use]
+pub struct Receipt {
+    progress: Arc<Mutex<Progress>>,
+    iterator: u64,
+    position: Option<usize>,
+    cold: Option<usize>,
+    stats: Stats,
+}
+
+impl Receipt {
+    /// Reports the user's seconds of waiting for this batch and of other work, in place of the fetcher's.
+    pub fn set_times(&mut self, wait_seconds: f64, away_seconds: f64) {
+        let stats = &mut self.stats;
+        (stats.wait_seconds, stats.away_seconds) = (wait_seconds, away_seconds);
+        stats.disk_wait_seconds = stats.disk_wait_seconds.min(wait_seconds);
+    }
+
+    /// Counts the batch as delivered. An epoch's receipts are to be confirmed in order.
+    pub fn confirm(self) {
+        let mut progress = lock(&self.progress);
+        progress.stats.add(&self.stats);
+        progress.cold = self.cold.unwrap_or(progress.cold);
+        if progress.iterator == self.iterator && !progress.is_set {
+            progress.position = self.position.unwrap_or(progress.position);
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub(crate) use budget::Budget;
 use draw::Drawer;
-pub use epoch::Epoch;
+pub use epoch::{Epoch, Receipt};
 pub use options::{Clip, ClipMode, Crop, Foreground, LoaderOptions, Resize, Weights};
 use order::{Items, Steps};
 use serde::{Deserialize, Serialize};

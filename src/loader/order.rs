@@ -265,6 +265,11 @@ impl Steps {
         start(self.rank)..start(self.rank + 1)
     }
 
+    /// The position after the last step.
+    pub fn end(&self) -> usize {
+        self.positions.end
+    }
+
     /// This rank's number of batches.
     pub fn len(&self) -> usize {
         let count = self.positions.len().div_ceil(self.global_batch);

@@ -40,8 +40,10 @@ impl Stats {
         }
     }
 
-    /// Adds the times and bytes of an engine.
+    /// Adds the counts, times and bytes of a later stretch.
     pub(super) fn add(&mut self, more: &Self) {
+        self.batches += more.batches;
+        self.items += more.items;
         self.wait_seconds += more.wait_seconds;
         self.disk_wait_seconds += more.disk_wait_seconds;
         self.away_seconds += more.away_seconds;
