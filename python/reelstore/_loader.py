@@ -88,7 +88,7 @@ class Loader:
             "hflip": hflip,
             "vflip": vflip,
             "threads": threads,
-            "cache_bytes": None if cache_bytes is None else int(cache_bytes),
+            "cache_bytes": int(cache_bytes) if isinstance(cache_bytes, float) else cache_bytes,
             "rank": rank,
             "world_size": world_size,
             **transform_options(clip, crop),

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyIndexError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use reelstore::array::{Frames, Rect, Window};
@@ -30,7 +30,13 @@ fn position(store: &reelstore::Store, index: i64) -> PyResult<usize> {
 fn find(store: &reelstore::Store, sample: &Object<'_>) -> PyResult<usize> {
     match sample.cast::<PyString>() {
         Ok(key) => store.index_of(key.to_str()?).py(),
-        Err(_) => position(store, sample.extract()?),
+        Err(_) => match sample.extract() {
+            Ok(index) => position(store, index),
+            Err(error) if error.is_instance_of::<PyOverflowError>(sample.py()) => {
+                Err(PyIndexError::new_err(format!("index {sample} is out of range")))
+            }
+            Err(error) => Err(error),
+        },
     }
 }
 

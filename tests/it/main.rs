@@ -7,5 +7,6 @@ mod frozen;
 #[cfg(feature = "convert")]
 mod merge;
 mod readings;
+mod loader;
 mod round_trip;
 mod scale;
