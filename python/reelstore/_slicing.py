@@ -57,7 +57,7 @@ def read_slice(read: Read, shape: tuple[int, ...], axes: int, index: tuple[Any, 
     part = block[tuple(rest)]
     if not isinstance(part, np.ndarray) or part.flags.owndata:
         return part
-    if part.size == block.size and part.flags.c_contiguous and block.flags.owndata:
+    if part.base is block and part.size == block.size and part.flags.c_contiguous:
         shape, part = part.shape, None
         block.resize(shape, refcheck=False)
         return block
