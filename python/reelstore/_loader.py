@@ -42,6 +42,9 @@ class Loader:
         cache_bytes: How much of the data stays in the page cache. By default what there is room for.
     """
 
+    batch_sampler: ClassVar[None] = None
+    """Lightning expects this beside a `sampler`."""
+
     # For subclasses whose framework has bfloat16: makes its array from the bits.
     _from_bfloat16_bits: ClassVar[Callable[[NDArray[np.uint16]], Any] | None] = None
 
@@ -93,7 +96,12 @@ class Loader:
             "world_size": world_size,
             **transform_options(clip, crop),
             **form_options(
-                fields, dtype, normalize, axes, ignore, has_bfloat16=self._from_bfloat16_bits is not None
+                fields,
+                dtype,
+                normalize,
+                axes,
+                ignore,
+                has_bfloat16=type(self)._from_bfloat16_bits is not None,
             ),
         }
         self._open()
@@ -109,7 +117,8 @@ class Loader:
         return self._native.epoch()
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {len(self)} batches of {self.batch_size} from {len(self.store)} samples>"
+        batches = f"{len(self)} batches of {self.batch_size}"
+        return f"<{type(self).__name__} of {batches} from {len(self.store)} samples>"
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_native": self.state_dict()}

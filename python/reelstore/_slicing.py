@@ -21,7 +21,7 @@ def _position(item: Any, length: int, axis: int) -> int:
 
 
 def read_slice(read: Read, shape: tuple[int, ...], axes: int, index: tuple[Any, ...]) -> Any:
-    """`array[index]` for a sample of `shape`, whose first `axes` axes are the last of frames, rows, columns."""
+    """`array[index]` for a sample whose first `axes` axes are the last of frames, rows and columns."""
     rest = list(index)
     if sum(item is ... for item in rest) == 1 and all(
         item is ... or isinstance(item, slice) or _is_integer(item) for item in rest

@@ -123,7 +123,9 @@ def run_python(*args, **variables):
     """Runs Python in a new process that can import these modules, and returns what it printed."""
     paths = [str(Path(rs.__file__).parents[1]), str(Path(__file__).parent)]
     env = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **variables}
-    done = subprocess.run([sys.executable, *map(str, args)], capture_output=True, text=True, env=env, timeout=240)
+    done = subprocess.run(
+        [sys.executable, *map(str, args)], capture_output=True, text=True, env=env, timeout=240
+    )
     assert done.returncode == 0, f"exit status {done.returncode}\n{done.stdout}{done.stderr}"
     return done.stdout
 
@@ -131,7 +133,9 @@ def run_python(*args, **variables):
 def run_two_ranks(*args):
     """Runs a script under torchrun, on loopback and a free port."""
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    return run_python("-m", "torch.distributed.run", "--nproc-per-node=2", *meeting, *args, GLOO_SOCKET_IFNAME="lo")
+    return run_python(
+        "-m", "torch.distributed.run", "--nproc-per-node=2", *meeting, *args, GLOO_SOCKET_IFNAME="lo"
+    )
 
 
 def loader_threads():

@@ -19,7 +19,9 @@ def marked(shape, *places, value=1):
 
 
 def with_images(masks):
-    return [{"frames" if mask.ndim == 3 else "image": pixels((*mask.shape, 3)), "mask": mask} for mask in masks]
+    return [
+        {"frames" if mask.ndim == 3 else "image": pixels((*mask.shape, 3)), "mask": mask} for mask in masks
+    ]
 
 
 def check_positive(batches):
@@ -76,7 +78,9 @@ def scattered(shape, dtype="uint8"):
 
 
 @either_layout
-@pytest.mark.parametrize(("shape", "dtype"), [((131, 197), "uint8"), ((3, 70, 131), "int32"), ((99, 99), "float32")])
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((131, 197), "uint8"), ((3, 70, 131), "int32"), ((99, 99), "float32")]
+)
 @pytest.mark.parametrize("values", [None, [1, 3], [9]])
 def test_points_are_uniform_over_the_chosen_values(stored, tile, shape, dtype, values):
     mask = scattered(shape, dtype)
@@ -131,7 +135,9 @@ def test_the_pixel_lies_anywhere_in_the_crop_with_probability_p(stored):
 @pytest.mark.parametrize("size", [5, None])
 def test_the_clip_holds_the_chosen_frame(stored, tile, clip, size):
     samples = with_images([marked((11, 9, 70), (frame, frame % 9, 69 - frame)) for frame in range(11)])
-    batches = list(rs.Loader(stored(samples, tile=tile), 11, repeat=6, clip=clip, crop=rs.ForegroundCrop(size)))
+    batches = list(
+        rs.Loader(stored(samples, tile=tile), 11, repeat=6, clip=clip, crop=rs.ForegroundCrop(size))
+    )
     assert batches[0]["mask"].shape == (11, clip.frames, size or 9, size or 70)
     check_positive(batches)
     check_cuts(batches, samples)
@@ -150,8 +156,12 @@ def test_a_sample_without_foreground_gets_a_plain_random_crop_and_is_counted(sto
 
 
 def test_the_mask_need_not_be_in_the_batch(stored):
-    store = stored([{"image": pixels((9, 9, 3)), "roi": marked((9, 9), (8, 0))}], roles={"image": "image", "roi": "mask"})
-    assert draws(store, rs.ForegroundCrop(2, mask="roi"), 1, fields=["image"])["_box"].tolist() == [[7, 0, 2, 2]]
+    store = stored(
+        [{"image": pixels((9, 9, 3)), "roi": marked((9, 9), (8, 0))}], roles={"image": "image", "roi": "mask"}
+    )
+    assert draws(store, rs.ForegroundCrop(2, mask="roi"), 1, fields=["image"])["_box"].tolist() == [
+        [7, 0, 2, 2]
+    ]
 
 
 def test_255_beside_other_labels_has_to_be_explained(stored):

@@ -37,6 +37,9 @@ class Recorder(lightning.LightningModule):
     def validation_step(self, batch):
         self.validated += batch["number"].tolist()
 
+    def predict_step(self, batch):
+        return batch["key"]
+
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.01)
 
@@ -44,11 +47,16 @@ class Recorder(lightning.LightningModule):
 def fit(store, validate, *callbacks, resume=None, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     trainer = lightning.Trainer(
-        accelerator="cpu", max_epochs=EPOCHS, callbacks=list(callbacks), enable_checkpointing=bool(callbacks), **quiet, **options
+        accelerator="cpu",
+        max_epochs=EPOCHS,
+        callbacks=list(callbacks),
+        enable_checkpointing=bool(callbacks),
+        **quiet,
+        **options,
     )
     model = Recorder()
     trainer.fit(model, Loader(store, **OPTIONS), Loader(store, 3) if validate else None, ckpt_path=resume)
-    return model
+    return model, trainer
 
 
 def plain_loop(store, limit=None):
@@ -56,19 +64,34 @@ def plain_loop(store, limit=None):
     return [step(epoch, batch) for epoch in range(EPOCHS) for batch in list(loader)[:limit]]
 
 
-@pytest.mark.parametrize("options", [{}, {"reload_dataloaders_every_n_epochs": 1}, {"limit_train_batches": 2}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{}, {"reload_dataloaders_every_n_epochs": 1}, {"limit_train_batches": 2}], ids=str
+)
 def test_no_epoch_is_repeated_or_empty(store, options):
-    model = fit(store, True, num_sanity_val_steps=1, **options)
+    model, trainer = fit(store, True, num_sanity_val_steps=1, **options)
     assert model.steps == plain_loop(store, options.get("limit_train_batches"))
     assert model.validated == [0, 1, 2, *list(range(11)) * EPOCHS]
+    assert trainer.predict(model, Loader(store[:3], 2)) == [["0", "1"], ["2"]]
 
 
 @pytest.mark.parametrize("validate", [False, True])
 @pytest.mark.parametrize(
-    "when", [{"every_n_train_steps": 1}, {"save_on_train_epoch_end": True}, {}], ids=["step", "epoch", "default"]
+    "when",
+    [{"every_n_train_steps": 1}, {"save_on_train_epoch_end": True}, {}],
+    ids=["step", "epoch", "default"],
 )
 def test_every_checkpoint_resumes_to_the_same_steps(store, tmp_path, when, validate):
     expected = plain_loop(store)
-    assert fit(store, validate, ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **when)).steps == expected
+    assert (
+        fit(store, validate, ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **when))[0].steps == expected
+    )
     for done in range(1, 8) if "every_n_train_steps" in when else (3, 6):
-        assert fit(store, validate, resume=tmp_path / f"step={done}.ckpt").steps == expected[done:], done
+        assert fit(store, validate, resume=tmp_path / f"step={done}.ckpt")[0].steps == expected[done:], done
+
+
+@pytest.mark.parametrize("done", [2, 3, 4])
+def test_a_run_that_validates_in_mid_epoch_resumes_to_the_same_steps(store, tmp_path, done):
+    saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1)
+    fit(store, True, saver, val_check_interval=1)
+    model, _ = fit(store, True, resume=tmp_path / f"step={done}.ckpt", val_check_interval=1)
+    assert model.steps == plain_loop(store)[done:]

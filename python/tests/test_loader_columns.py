@@ -10,7 +10,14 @@ import reelstore as rs
 
 def test_integers_and_ids_are_int64_and_text_is_a_list(stored):
     samples = [
-        {"key": key, "age": np.uint8(age), "size": np.float32(age / 2), "label": key, "ill": age > 8, "note": key}
+        {
+            "key": key,
+            "age": np.uint8(age),
+            "size": np.float32(age / 2),
+            "label": key,
+            "ill": age > 8,
+            "note": key,
+        }
         for key, age in [("b", 200), ("a", 7)]
     ]
     store = stored(samples)

@@ -48,7 +48,11 @@ def test_shuffled_clips_crops_and_flips_are_uniform_and_independent(stored):
 
 @pytest.mark.parametrize(
     ("size", "options"),
-    [((60, 80), {}), ((20, 150), {"scale": (0.3, 1.0)}), ((90, 40), {"scale": (0.1, 0.5), "ratio": (0.5, 3.0)})],
+    [
+        ((60, 80), {}),
+        ((20, 150), {"scale": (0.3, 1.0)}),
+        ((90, 40), {"scale": (0.1, 0.5), "ratio": (0.5, 3.0)}),
+    ],
 )
 def test_resized_crops_are_drawn_as_torchvision_draws_them(stored, size, options):
     import torch
@@ -68,7 +72,9 @@ def test_resized_crops_are_drawn_as_torchvision_draws_them(stored, size, options
 
 
 @pytest.mark.parametrize("tile", ["on", "off"])
-@pytest.mark.parametrize("crop", [rs.GridCrop(32), rs.GridCrop((40, 24), hop=(25, 24)), rs.GridCrop(50, hop=7)])
+@pytest.mark.parametrize(
+    "crop", [rs.GridCrop(32), rs.GridCrop((40, 24), hop=(25, 24)), rs.GridCrop(50, hop=7)]
+)
 def test_a_grids_boxes_stitch_the_whole_picture(stored, crop, tile):
     samples = pairs([(64, 96), (65, 131), (10, 70)])
     canvases = [np.full(sample["image"].shape, -1) for sample in samples]

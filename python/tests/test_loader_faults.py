@@ -72,7 +72,9 @@ def test_bad_arguments_fail_when_the_loader_is_made(store, options, words):
         rs.Loader(store, **options)
 
 
-@pytest.mark.parametrize("crop", [rs.RandomCrop(4), rs.ForegroundCrop(4), rs.GridCrop(4), rs.Resize(4)], ids=str)
+@pytest.mark.parametrize(
+    "crop", [rs.RandomCrop(4), rs.ForegroundCrop(4), rs.GridCrop(4), rs.Resize(4)], ids=str
+)
 def test_an_image_and_a_mask_of_different_sizes_are_both_named(stored, crop):
     odd = {"image": pixels((8, 9, 3)), "mask": pixels((8, 7), top=1), "key": "odd"}
     for samples in ([odd], [{**pairs([(8, 9)])[0], "key": "even"}, odd]):
@@ -106,7 +108,7 @@ for cache_bytes, batches_first in [(None, 0), (None, 3), (None, 700), (0, 3), (1
     batches = iter(loader)
     for _ in range(batches_first):
         next(batches)
-    # A cut in the very moment of a copy from the map is a SIGBUS, so the threads get to the end of their lead first.
+    # A cut in the very moment of a copy from the map is a SIGBUS, so wait until the threads sleep.
     while any(open(f"/proc/self/task/{task}/stat").read().split()[2] != "S" for _ in range(20)
               for task in os.listdir("/proc/self/task") if int(task) != os.getpid()):
         pass
@@ -161,7 +163,9 @@ def test_no_thread_outlives_its_loop(store):
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("cache_bytes", [None, 0])
 def test_parent_and_child_both_go_on_after_a_fork(store, cache_bytes):
-    loader, twin = (rs.Loader(store, 4, True, crop=rs.RandomCrop(50), cache_bytes=cache_bytes) for _ in range(2))
+    loader, twin = (
+        rs.Loader(store, 4, True, crop=rs.RandomCrop(50), cache_bytes=cache_bytes) for _ in range(2)
+    )
     expected, batches = [*twin, *twin], iter(loader)
     for done in range(1, 6):
         same_batches([next(batches)], expected[done - 1 : done])

@@ -117,13 +117,18 @@ def test_buckets_pad_less_and_still_mix(store):
 
 
 def ranks_of(store, world_size, batch_size, **options):
-    return [rs.Loader(store, batch_size, rank=rank, world_size=world_size, **options) for rank in range(world_size)]
+    return [
+        rs.Loader(store, batch_size, rank=rank, world_size=world_size, **options)
+        for rank in range(world_size)
+    ]
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_ranks_get_equal_numbers_of_batches_and_no_item_twice(store, shuffle):
     for items, world_size, batch_size in itertools.product([1, 3, 8, 9, 13, 25], [2, 3, 4], [1, 2, 4]):
-        loaders = ranks_of(store[:items], world_size, batch_size, shuffle=shuffle, fields=["number"], threads=1)
+        loaders = ranks_of(
+            store[:items], world_size, batch_size, shuffle=shuffle, fields=["number"], threads=1
+        )
         epochs = [list(loader) for loader in loaders]
         assert [len(epoch) for epoch in epochs] == [len(loader) for loader in loaders]
         assert all(1 <= len(batch["number"]) <= batch_size for epoch in epochs for batch in epoch)

@@ -52,7 +52,9 @@ def check_forms(folder, source, channels):
 def check_resizes(folder, channels):
     samples = pairs(SIZES, channels)
     store = write(folder / f"resized{channels}.reel", samples)
-    for size, dtype, axes in itertools.product([(7, 5), (33, 65), (64, 17)], [None, "float16"], ["HWC", "CHW"]):
+    for size, dtype, axes in itertools.product(
+        [(7, 5), (33, 65), (64, 17)], [None, "float16"], ["HWC", "CHW"]
+    ):
         crop = rs.RandomResizedCrop(size)
         (batch,) = rs.Loader(store, 6, crop=crop, dtype=dtype, axes=axes, seed=size[0], **FLIPS)
         for item, sample in enumerate(samples):
@@ -81,7 +83,9 @@ def test_other_sources_match_numpy(tmp_path, source, channels):
 
 @pytest.mark.parametrize("tile", ["on", "off"])
 @pytest.mark.parametrize(
-    "crop", [None, rs.RandomCrop((30, 66)), rs.CenterCrop(21), rs.GridCrop(48), rs.ForegroundCrop(25)], ids=str
+    "crop",
+    [None, rs.RandomCrop((30, 66)), rs.CenterCrop(21), rs.GridCrop(48), rs.ForegroundCrop(25)],
+    ids=str,
 )
 def test_images_and_masks_share_one_draw_and_are_padded_at_the_far_edges(stored, crop, tile):
     stills, videos = pairs(SIZES), pairs([(n + 1, *size) for n, size in enumerate(SIZES)])
@@ -102,7 +106,9 @@ def torchvision_resize(picture, size, mode="bilinear"):
     from torchvision.transforms.v2 import InterpolationMode, functional
 
     planes = torch.from_numpy(np.atleast_3d(picture).transpose(2, 0, 1).copy())
-    resized = functional.resize(planes, size, InterpolationMode(mode), antialias=True).permute(1, 2, 0).numpy()
+    resized = (
+        functional.resize(planes, size, InterpolationMode(mode), antialias=True).permute(1, 2, 0).numpy()
+    )
     return resized if picture.ndim == 3 else resized[..., 0]
 
 
@@ -149,8 +155,7 @@ def test_a_resized_mask_takes_the_nearest_pixel(stored, dtype):
     store = stored([{"mask": mask} for mask in masks])
 
     def nearest(mask):
-        rows, columns = ((2 * np.arange(to) + 1) * n // (2 * to) for n, to in zip(mask.shape, (29, 40), strict=True))
-        return mask[rows][:, columns]
+        return np.array(Image.fromarray(mask).resize((40, 29), Image.Resampling.NEAREST))
 
     for crop in (rs.RandomResizedCrop((29, 40)), rs.Resize((29, 40))):
         (batch,) = rs.Loader(store, 6, crop=crop, **FLIPS)

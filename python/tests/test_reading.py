@@ -151,7 +151,9 @@ def random_index(rng, shape):
     [("image", (6, 70, 131, 3), tile) for tile in ("on", "off")]
     + [("image", (130, 67, 1), tile) for tile in ("on", "off")]
     + [("mask", (5, 65, 64), "on"), ("mask", (129, 70), "on"), ("mask", (0, 4, 5), "off")]
-    + [("tensor", shape, "off") for shape in [(9,), (7, 5), (4, 5, 6), (4, 3, 5, 2), (3, 2, 4, 2, 3), (3, 0)]],
+    + [
+        ("tensor", shape, "off") for shape in [(9,), (7, 5), (4, 5, 6), (4, 3, 5, 2), (3, 2, 4, 2, 3), (3, 0)]
+    ],
 )
 def test_a_field_is_sliced_as_numpy_slices(stored, role, shape, tile):
     array = pixels(shape, dtype="uint16")
@@ -201,7 +203,9 @@ def test_numpy_maps_the_frames_with_what_info_prints(store, cli):
     expected = np.concatenate([sample["frames"] for sample in SAMPLES])
     fields = json.loads(cli("info", "--json", store.paths[0]).stdout)["fields"]
     (entry,) = (field for field in fields if field["name"] == "frames")
-    same(np.memmap(store.paths[0], entry["dtype"], "r", entry["offset"], tuple(entry["array_shape"])), expected)
+    same(
+        np.memmap(store.paths[0], entry["dtype"], "r", entry["offset"], tuple(entry["array_shape"])), expected
+    )
     same(store.fields["frames"].memmap(), expected)
     assert not store.fields["frames"].memmap().flags.writeable
 
@@ -256,7 +260,12 @@ def test_a_pickle_holds_no_data_and_notices_a_rebuilt_store(stored):
 
 def test_files_that_are_no_whole_store_are_named(store, tmp_path):
     content = Path(store.paths[0]).read_bytes()
-    for name, data in {"empty": b"", "text": b"words " * 999, "cut": content[:-1], "head": content[:50]}.items():
+    for name, data in {
+        "empty": b"",
+        "text": b"words " * 999,
+        "cut": content[:-1],
+        "head": content[:50],
+    }.items():
         (tmp_path / name).write_bytes(data)
         with pytest.raises(rs.FormatError, match=name):
             rs.open(tmp_path / name)

@@ -16,7 +16,9 @@ from reelstore.torch import Dataset, _dataset
 SAMPLES = [{**sample, "text": "words", "size": np.float32(2)} for sample in pairs([(6, 30, 40)] * 8)]
 DRAWS = {"clip": rs.Clip(2), "crop": rs.RandomCrop(9), "hflip": 0.5}
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning", "ignore:This DataLoader will create")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*fork.*:DeprecationWarning", "ignore:This DataLoader will create"
+)
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +112,11 @@ def test_workers_give_the_same_items_under_fork_spawn_and_forkserver(store):
     epochs = []
     for method in ("fork", "spawn", "forkserver"):
         torch.manual_seed(0)
-        epochs.append(channels_last(DataLoader(Dataset(store, **DRAWS), 3, num_workers=1, multiprocessing_context=method)))
+        epochs.append(
+            channels_last(
+                DataLoader(Dataset(store, **DRAWS), 3, num_workers=1, multiprocessing_context=method)
+            )
+        )
         same_batches(epochs[-1], epochs[0])
     check_cuts(epochs[0], SAMPLES)
     assert len({frames[0] for frames in column(epochs[0], "_frames")}) > 1

@@ -11,7 +11,17 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from loading import column, damage, eventually, loader_threads, pairs, run_python, run_two_ranks, same_batches, write
+from loading import (
+    column,
+    damage,
+    eventually,
+    loader_threads,
+    pairs,
+    run_python,
+    run_two_ranks,
+    same_batches,
+    write,
+)
 
 import reelstore as rs
 from reelstore.torch import Loader, _transfer
@@ -42,12 +52,16 @@ def test_bfloat16_is_float32_rounded_as_torch_rounds_it(store):
 
 
 def test_the_transform_gets_each_batch_on_the_device(store):
-    loader = Loader(store, 12, device="meta", transform=lambda batch: (batch["mask"].device.type, batch["key"][0]))
+    loader = Loader(
+        store, 12, device="meta", transform=lambda batch: (batch["mask"].device.type, batch["key"][0])
+    )
     assert list(loader) == [("meta", "0"), ("meta", "12")]
 
 
 @pytest.mark.parametrize(
-    "options", [{"device": "cuda:99"}, {"transform": 3}, {"world_size": 2}, {"rank": 1}, {"num_workers": 2}], ids=str
+    "options",
+    [{"device": "cuda:99"}, {"transform": 3}, {"world_size": 2}, {"rank": 1}, {"num_workers": 2}],
+    ids=str,
 )
 def test_bad_arguments_fail_when_the_loader_is_made(store, options):
     with pytest.raises((ValueError, TypeError), match=next(iter(options))):
@@ -56,12 +70,14 @@ def test_bad_arguments_fail_when_the_loader_is_made(store, options):
 
 @pytest.fixture
 def cuda_calls(monkeypatch):
-    """Stands in for two GPUs, leaving tensors where they are. Lists the calls that a transfer makes, by thread."""
+    """Stands in for two GPUs, leaving tensors where they are. Lists a transfer's calls by thread."""
     calls = {"training": [], "other": []}
 
     def logged(name, result=lambda first: None):
         def call(first=None, *args, **options):
-            calls["training" if threading.current_thread() is threading.main_thread() else "other"].append(name)
+            calls["training" if threading.current_thread() is threading.main_thread() else "other"].append(
+                name
+            )
             return result(first)
 
         return call
@@ -89,7 +105,10 @@ def all_threads_end():
 
 
 def test_batches_for_a_gpu_are_pinned_and_copied_off_the_training_thread(store, cuda_calls):
-    same_batches(Loader(store, 4, device="cuda", fields=["number", "key"]), rs.Loader(store, 4, fields=["number", "key"]))
+    same_batches(
+        Loader(store, 4, device="cuda", fields=["number", "key"]),
+        rs.Loader(store, 4, fields=["number", "key"]),
+    )
     assert cuda_calls["other"] == ["device", "enter", "pin", "copy", "pin", "copy", "event", "leave"] * 6
     assert cuda_calls["training"] == ["wait", "hold", "hold"] * 6
     all_threads_end()
@@ -127,12 +146,18 @@ def test_batches_on_a_busy_gpu_equal_the_cpus(store):
         # The batch is read only after a long kernel, and dropped before that has run.
         load = (load @ load).tanh()
         copies.append(_transfer.map_tensors(batch, torch.clone))
-    same_batches((_transfer.map_tensors(copy, torch.Tensor.cpu) for copy in copies), rs.Loader(store, 32, **options))
+    same_batches(
+        (_transfer.map_tensors(copy, torch.Tensor.cpu) for copy in copies), rs.Loader(store, 32, **options)
+    )
 
 
 def act_as_a_rank(path, folder):
     store, group = rs.open(path), torch.distributed
-    loaders = {"train": Loader(store, 4, True), "val": Loader(store[:17], 4), "own": Loader(store, 4, world_size=1)}
+    loaders = {
+        "train": Loader(store, 4, True),
+        "val": Loader(store[:17], 4),
+        "own": Loader(store, 4, world_size=1),
+    }
     assert len(loaders["train"]) == 6
     group.init_process_group("gloo")
     report = {}

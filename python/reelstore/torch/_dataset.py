@@ -20,9 +20,11 @@ _PYTHON_NUMBERS = frozenset(map(np.dtype, ("bool", "int64", "float64")))
 def _tensor_class(field: Field, axes: str) -> type[torch.Tensor] | None:
     """The class by which torchvision's transforms know what to do with a field."""
     channels_first = axes.upper() in ("CHW", "TCHW") or (axes.upper() == "CTHW" and len(field.shape) == 3)
-    if not (field.role == "mask" or (field.role == "image" and channels_first)) or not find_spec("torchvision"):
+    if not (field.role == "mask" or (field.role == "image" and channels_first)) or not find_spec(
+        "torchvision"
+    ):
         return None
-    from torchvision.tv_tensors import Image, Mask, Video
+    from torchvision.tv_tensors import Image, Mask, Video  # type: ignore[import-untyped]
 
     kind: type[torch.Tensor] = Mask if field.role == "mask" else Image if len(field.shape) == 3 else Video
     return kind
@@ -33,13 +35,13 @@ def _rows(column: Any, kind: type[torch.Tensor] | None) -> Sequence[Any]:
     if type(column) is list:
         return column
     if type(column) is not np.ndarray:
-        rows = column.unbind()
+        rows: Sequence[Any] = column.unbind()
     elif column.ndim > 1:
         # Unlike views of one tensor, these are pickled without their neighbours.
         rows = [torch.from_numpy(column[item]) for item in range(len(column))]
     else:
         rows = column.tolist() if column.dtype in _PYTHON_NUMBERS else torch.from_numpy(column).unbind()
-    return rows if kind is None else [row.as_subclass(kind) for row in rows]  # type: ignore[no-any-return]
+    return rows if kind is None else [row.as_subclass(kind) for row in rows]
 
 
 class Dataset(torch.utils.data.Dataset[Any]):

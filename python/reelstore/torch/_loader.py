@@ -13,6 +13,10 @@ from reelstore._forms import Batch
 from reelstore.torch._transfer import as_tensors, cuda_sender, map_tensors, sent_ahead
 
 
+def _bfloat16(bits: NDArray[np.uint16]) -> torch.Tensor:
+    return torch.from_numpy(bits.view(np.int16)).view(torch.bfloat16)
+
+
 def _usable(device: torch.device | str | int | None) -> torch.device:
     device = torch.device("cpu" if device is None else device)
     if device.type != "cuda":
@@ -34,6 +38,8 @@ class Loader(reelstore.Loader):
         options: Those of `reelstore.Loader`. `dtype` may be bfloat16.
     """
 
+    _from_bfloat16_bits = _bfloat16
+
     def __init__(
         self,
         store: reelstore.Store,
@@ -54,10 +60,6 @@ class Loader(reelstore.Loader):
         self._follows_group = world_size is None
         world_size = 1 if world_size is None else world_size
         super().__init__(store, batch_size, shuffle, rank=rank or 0, world_size=world_size, **options)
-
-    @staticmethod
-    def _from_bfloat16_bits(bits: NDArray[np.uint16]) -> torch.Tensor:
-        return torch.from_numpy(bits.view(np.int16)).view(torch.bfloat16)
 
     def _join_group(self) -> None:
         group = torch.distributed
@@ -84,7 +86,7 @@ class Loader(reelstore.Loader):
         yield from batches if self.transform is None else (self.transform(batch) for batch in batches)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the loader stands, counting the batches that the loop has got. It is the same on every rank."""
+        """Where the loader stands, counting delivered items. It is the same on every rank."""
         self._join_group()
         return super().state_dict()
 

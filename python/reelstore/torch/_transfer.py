@@ -30,7 +30,9 @@ def as_tensors(batch: Batch) -> Batch:
 
 def map_tensors(batch: Batch, change: Callable[[torch.Tensor], torch.Tensor]) -> Batch:
     """The batch with each tensor changed, and its text as it is."""
-    return {name: change(value) if isinstance(value, torch.Tensor) else value for name, value in batch.items()}
+    return {
+        name: change(value) if isinstance(value, torch.Tensor) else value for name, value in batch.items()
+    }
 
 
 @cache
