@@ -130,14 +130,6 @@ def run_python(*args, **variables):
     return done.stdout
 
 
-def run_two_ranks(*args):
-    """Runs a script under torchrun, on loopback and a free port."""
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    return run_python(
-        "-m", "torch.distributed.run", "--nproc-per-node=2", *meeting, *args, GLOO_SOCKET_IFNAME="lo"
-    )
-
-
 def loader_threads():
     """The names of this process's threads that belong to loaders."""
     names = []

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from loading import run_two_ranks
+from loading import run_python
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -42,7 +42,8 @@ def test_foreground_crops_learn_and_the_stitched_prediction_fits(run):
     assert score(run("foreground_crops.py")) > 0.8
 
 
-def test_the_classifier_learns_on_one_rank_and_on_two(run, tmp_path):
-    for output in (run("classifier.py"), run_two_ranks(EXAMPLES / "classifier.py", tmp_path / "shared.reel")):
+def test_the_classifier_learns_on_one_rank_and_on_two(run, torchrun, tmp_path):
+    arguments = [*torchrun(2), EXAMPLES / "classifier.py", tmp_path / "shared.reel"]
+    for output in (run("classifier.py"), run_python(*arguments, GLOO_SOCKET_IFNAME="lo")):
         assert output.count("75 pictures") == 4
         assert score(output) > 0.95

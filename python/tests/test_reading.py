@@ -199,9 +199,9 @@ def test_tiled_fields_have_no_view_and_subsets_no_memmap(stored, store):
         store.split("val").fields["frames"].memmap()
 
 
-def test_numpy_maps_the_frames_with_what_info_prints(store, cli):
+def test_numpy_maps_the_frames_with_what_info_prints(store, command):
     expected = np.concatenate([sample["frames"] for sample in SAMPLES])
-    fields = json.loads(cli("info", "--json", store.paths[0]).stdout)["fields"]
+    fields = json.loads(command("info", "--json", store.paths[0]).stdout)["fields"]
     (entry,) = (field for field in fields if field["name"] == "frames")
     same(
         np.memmap(store.paths[0], entry["dtype"], "r", entry["offset"], tuple(entry["array_shape"])), expected

@@ -18,7 +18,6 @@ from loading import (
     loader_threads,
     pairs,
     run_python,
-    run_two_ranks,
     same_batches,
     write,
 )
@@ -172,8 +171,8 @@ def act_as_a_rank(path, folder):
     group.destroy_process_group()
 
 
-def test_ranks_under_torchrun_share_loaders_made_before_the_group(store, tmp_path):
-    run_two_ranks(__file__, store.paths[0], tmp_path)
+def test_ranks_under_torchrun_share_loaders_made_before_the_group(store, torchrun, tmp_path):
+    run_python(*torchrun(2), __file__, store.paths[0], tmp_path, GLOO_SOCKET_IFNAME="lo")
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
     assert sorted(first["train"]["items"] + second["train"]["items"]) == list(range(23))
     assert sorted(first["val"]["items"] + second["val"]["items"]) == list(range(17))
