@@ -97,7 +97,9 @@ class Field:
         for split in sorted(set(splits)) if self.role == "image" else []:
             images = [a for a, s in zip(self.arrays, splits, strict=True) if s == split and a is not None]
             if pixels := [image.reshape(-1, image.shape[-1]) for image in images if image.size]:
-                channels = [channel[np.isfinite(channel)] for channel in np.concatenate(pixels).astype(float).T]
+                channels = [
+                    channel[np.isfinite(channel)] for channel in np.concatenate(pixels).astype(float).T
+                ]
                 sums = [{"count": c.size, "sum": c.sum(), "sum_of_squares": c @ c} for c in channels]
                 attributes.setdefault("stats", {})[split] = sums
         return attributes
@@ -125,7 +127,7 @@ def words(*values: int) -> bytes:
 
 
 def write(path: Path, count: int, fields: list[Field], extra: bytes = b"", **more: Any) -> None:
-    """Writes a store and its description. `extra` lengthens header, entries and rows, as a later writer may."""
+    """Writes a store and its description. `extra` lengthens header, entries and rows."""
     reserved = extra[:1] or b"\0"
     names = [f.name.encode() for f in fields]
     start = -(-((256 + len(extra)) * (1 + len(fields)) + sum(map(len, names))) // PAGE) * PAGE

@@ -45,7 +45,9 @@ class Reel:
             check(header[:8] == b"\x89REL\r\n\x1a\n", "not a .reel file")
             check(len(header) == 256, "the file is truncated")
             self.map = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        version, crc, features, header_len, entry_len, count, names_len = struct.unpack_from("<2IQ4I", header, 8)
+        version, crc, features, header_len, entry_len, count, names_len = struct.unpack_from(
+            "<2IQ4I", header, 8
+        )
         check(version <= 1, "the file needs a newer reader")
         bounded = 256 <= header_len <= PAGE and 256 <= entry_len <= PAGE and names_len <= PAGE * count
         check(version == 1 and bounded and count <= 65536, "the header is damaged")
@@ -131,7 +133,9 @@ class Field:
         self.data, self.index, self.value_table, self.value_data = (
             store.region(entry, at) for at in (128, 144, 160, 176)
         )
-        check(self.row_len >= 16 + 8 * ndim if self.row_len else None not in self.dims, "the index is malformed")
+        check(
+            self.row_len >= 16 + 8 * ndim if self.row_len else None not in self.dims, "the index is malformed"
+        )
 
     def thwc(self, shape: list[int]) -> list[int]:
         return [1, *shape, 1][-4:] if self.role == "mask" else [1, *shape][-4:]
@@ -167,7 +171,9 @@ class Field:
         if self.edge:
             frames, down, across, edge, _, channels = array.shape
             _, height, width, _ = self.thwc(shape)
-            array = array.swapaxes(2, 3).reshape(frames, down * edge, across * edge, channels)[:, :height, :width]
+            array = array.swapaxes(2, 3).reshape(frames, down * edge, across * edge, channels)[
+                :, :height, :width
+            ]
         return array.reshape(shape)
 
     def values(self, sample: int) -> dict[int, tuple[int, range]] | None:

@@ -32,7 +32,10 @@ class Job:
             np.save(root / f"mask/{number}.npy", image[..., 0] // 64)
         self.small = ["--mask", f"mask={root}/mask/{{id}}.npy", "--part", "0/30"]
         self.options = ["--image", f"image={root}/image/{{id}}.npy", *self.small[:2], "--force"]
-        self.old, self.new = self.made(root / "old.reel", self.small), self.made(root / "new.reel", self.options)
+        self.old, self.new = (
+            self.made(root / "old.reel", self.small),
+            self.made(root / "new.reel", self.options),
+        )
 
     def made(self, target, options):
         self.cli("build", *options, "-o", target)

@@ -91,7 +91,9 @@ def test_the_samples_cover_every_dtype_role_and_layout():
 
 def test_the_program_that_made_the_samples_still_makes_them(tmp_path):
     subprocess.run([sys.executable, SPEC / "make_samples.py", tmp_path], check=True)
-    made, frozen = ({path.name: path.read_bytes() for path in folder.iterdir()} for folder in (tmp_path, SAMPLES))
+    made, frozen = (
+        {path.name: path.read_bytes() for path in folder.iterdir()} for folder in (tmp_path, SAMPLES)
+    )
     assert made == frozen
 
 
