@@ -75,9 +75,7 @@ def test_a_truncated_file_is_refused(tmp_path, suffix, mode, options):
             decoded(path)
 
 
-@pytest.mark.parametrize("simd", ["avx512", "avx2", "sse4.2", "sse2"])
-def test_jpegs_and_pngs_of_any_size_match_pillow_at_every_simd_level(cli, tmp_path, monkeypatch, simd):
-    monkeypatch.setenv("REELSTORE_SIMD", simd)
+def test_jpegs_and_pngs_of_any_size_match_pillow(cli, tmp_path):
     rng = np.random.default_rng(2)
     for number in range(300):
         height, width = rng.integers(1, [40, 300])

@@ -105,7 +105,7 @@ pub(super) fn open(
     let mut stored = BufReader::with_capacity(len.min(64 << 10) as usize, stored);
     Ok(match &page.compression {
         Compression::None => Box::new(stored.into_inner()),
-        Compression::Deflate => Box::new(sirocco::inflate::Reader::new(sirocco::Format::Zlib, stored)),
+        Compression::Deflate => Box::new(flate2::bufread::ZlibDecoder::new(stored)),
         Compression::Zstd => Box::new(ruzstd::decoding::StreamingDecoder::new(stored)?),
         Compression::Lzw => {
             // The first programs to write LZW packed its codes from the other end, which shows in the first.
@@ -124,9 +124,8 @@ pub(super) fn open(
 /// Reads just past a chunk's last row, where a stream's checksum is compared if it has one.
 pub(super) fn close(reader: &mut ChunkReader) -> io::Result<()> {
     match reader.read(&mut [0]) {
-        Err(error) if error.get_ref().is_some_and(|cause| cause.is::<sirocco::inflate::Error>()) => {
-            Err(error)
-        }
+        // This is how flate2 reports a wrong checksum; any other codec may just have run out.
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Err(error),
         _ => Ok(()),
     }
 }
