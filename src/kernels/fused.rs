@@ -1,4 +1,4 @@
-//! The one pass that flips, reorders, normalises and converts u8 pictures of up to four channels.
+//! The one pass that flips, reorders, normalises and converts u8, u16 and f16 pictures of 1, 3 or 4 channels.
 //!
 //! A step takes as many pixels as a vector has floats. One shuffle for each channel spreads their bytes over
 //! the lanes in whatever order the output wants, so flips and both channel orders cost the same.
@@ -7,13 +7,14 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 
 use super::Canvas;
-use super::lanes::{WIDEST, end_stream, load, prefetch, rows_ahead, store, to_f16};
+use super::lanes::{WIDEST, end_stream, load, load_f16, prefetch, rows_ahead, store, to_f16};
 use crate::array::{DType, Plane};
 
 /// How far ahead of a store its cache line is asked for.
 const WRITE_AHEAD: isize = 1024;
 
 /// What is done to the pixels: flips, and `value * scale + shift` for each channel.
+#[derive(Clone, Copy)]
 pub(super) struct Pass<'a> {
     pub hflip: bool,
     pub vflip: bool,
@@ -23,95 +24,114 @@ pub(super) struct Pass<'a> {
 
 /// Runs the pass, or returns false if this kernel does not cover the case.
 pub(super) fn run(level: Level, plane: &Plane<'_>, pass: &Pass<'_>, canvas: &mut Canvas<'_>) -> bool {
-    let converts = matches!(pass.to, DType::F16 | DType::BF16 | DType::F32);
-    if plane.dtype != DType::U8 || !(converts || (pass.to == DType::U8 && pass.affine.is_none())) {
+    let converts = matches!(plane.dtype, DType::U8 | DType::U16 | DType::F16)
+        && matches!(pass.to, DType::F16 | DType::BF16 | DType::F32);
+    if !converts && (plane.dtype != pass.to || pass.affine.is_some()) {
         return false;
     }
-    macro_rules! with_output {
-        ($channels:literal) => {
-            match pass.to {
-                DType::U8 => dispatch!(level, simd => rows::<_, $channels, { DType::U8 as u8 }>(simd, plane, pass, canvas)),
-                DType::F16 => dispatch!(level, simd => rows::<_, $channels, { DType::F16 as u8 }>(simd, plane, pass, canvas)),
-                DType::BF16 => dispatch!(level, simd => rows::<_, $channels, { DType::BF16 as u8 }>(simd, plane, pass, canvas)),
-                _ => dispatch!(level, simd => rows::<_, $channels, { DType::F32 as u8 }>(simd, plane, pass, canvas)),
-            }
-        };
-    }
-    match plane.channels {
-        1 => with_output!(1),
-        3 => with_output!(3),
-        4 => with_output!(4),
+    match (plane.channels, plane.dtype.size()) {
+        (1, 1) => dispatch!(level, simd => rows::<_, 1, 1>(simd, plane, pass, canvas)),
+        (3, 1) => dispatch!(level, simd => rows::<_, 3, 1>(simd, plane, pass, canvas)),
+        (4, 1) => dispatch!(level, simd => rows::<_, 4, 1>(simd, plane, pass, canvas)),
+        (1, 2) => dispatch!(level, simd => rows::<_, 1, 2>(simd, plane, pass, canvas)),
+        (3, 2) => dispatch!(level, simd => rows::<_, 3, 2>(simd, plane, pass, canvas)),
+        (4, 2) => dispatch!(level, simd => rows::<_, 4, 2>(simd, plane, pass, canvas)),
         _ => false,
     }
 }
 
+/// The bytes that one of a step's output vectors takes, and the scale and shift of its lanes.
 #[inline(always)]
-fn rows<S: Simd, const C: usize, const TO: u8>(
+fn lanes_of<S: Simd, const C: usize, const SIZE: usize>(
+    simd: S,
+    vector: usize,
+    pass: &Pass<'_>,
+    planar: bool,
+    lane_len: usize,
+) -> (S::u8s, S::f32s, S::f32s) {
+    let lanes = S::f32s::LEN;
+    let (mut pick, mut scale, mut shift) = ([0; WIDEST], [1.0; WIDEST / 4], [0.0; WIDEST / 4]);
+    for lane in 0..lanes {
+        let element = vector * lanes + lane;
+        let (pixel, channel) = if planar { (lane, vector) } else { (element / C, element % C) };
+        let pixel = if pass.hflip { lanes - 1 - pixel } else { pixel };
+        (0..SIZE).for_each(|byte| pick[lane * lane_len + byte] = ((pixel * C + channel) * SIZE + byte) as u8);
+        if let Some(affine) = pass.affine {
+            (scale[lane], shift[lane]) = (affine[channel].0 as f32, affine[channel].1 as f32);
+        }
+    }
+    (
+        load(simd, &pick, 0),
+        S::f32s::from_slice(simd, &scale[..lanes]),
+        S::f32s::from_slice(simd, &shift[..lanes]),
+    )
+}
+
+/// For pixels of `C` elements of `SIZE` bytes.
+#[inline(always)]
+fn rows<S: Simd, const C: usize, const SIZE: usize>(
     simd: S,
     plane: &Plane<'_>,
     pass: &Pass<'_>,
     canvas: &mut Canvas<'_>,
 ) -> bool {
-    let (lanes, to) = (S::f32s::LEN, DType::ALL[usize::from(TO)]);
+    let (lanes, Pass { hflip, vflip, to, .. }) = (S::f32s::LEN, *pass);
     let Some(last) = plane.width.checked_sub(lanes) else { return false };
-
-    let (mut picks, mut scales, mut shifts) =
-        ([[0; WIDEST]; C], [[1.0; WIDEST / 4]; C], [[0.0; WIDEST / 4]; C]);
-    for (vector, lane) in (0..C).flat_map(|vector| (0..lanes).map(move |lane| (vector, lane))) {
-        let element = vector * lanes + lane;
-        let (pixel, channel) =
-            if canvas.plane_stride.is_some() { (lane, vector) } else { (element / C, element % C) };
-        let pixel = if pass.hflip { lanes - 1 - pixel } else { pixel };
-        picks[vector][if to == DType::U8 { lane } else { 4 * lane }] = (pixel * C + channel) as u8;
-        if let Some(affine) = pass.affine {
-            (scales[vector][lane], shifts[vector][lane]) =
-                (affine[channel].0 as f32, affine[channel].1 as f32);
-        }
-    }
+    let (verbatim, from_f16) =
+        (plane.dtype == to && pass.affine.is_none(), SIZE == 2 && plane.dtype == DType::F16);
+    // Integers are spread over 32-bit lanes as they are picked; anything else stays packed.
+    let lane_len = if verbatim || from_f16 { SIZE } else { 4 };
     let mut vectors = [(S::u8s::splat(simd, 0), S::f32s::splat(simd, 0.0), S::f32s::splat(simd, 0.0)); C];
-    for (number, (pick, scale, shift)) in vectors.iter_mut().enumerate() {
-        *pick = load(simd, &picks[number], 0);
-        *scale = S::f32s::from_slice(simd, &scales[number][..lanes]);
-        *shift = S::f32s::from_slice(simd, &shifts[number][..lanes]);
+    for (number, vector) in vectors.iter_mut().enumerate() {
+        *vector = lanes_of::<S, C, SIZE>(simd, number, pass, canvas.plane_stride.is_some(), lane_len);
     }
     let upper_halves = S::u8s::from_fn(simd, |byte| ((byte / 2 * 4 + 2 + byte % 2) % S::u8s::LEN) as u8);
+
+    let (row_stride, out_len) = (canvas.row_stride, lanes * to.size());
     let (pixel_step, vector_step) = match canvas.plane_stride {
         Some(plane_stride) => (to.size(), plane_stride),
-        None => (C * to.size(), lanes * to.size()),
+        None => (C * to.size(), out_len),
     };
-
-    let (hflip, row_stride, bytes) = (pass.hflip, canvas.row_stride, &mut *canvas.bytes);
-    let offsets = bytes.as_ptr().addr() | row_stride | vector_step | (last * pixel_step);
-    let stream = canvas.is_large && lanes * to.size() >= 16 && offsets.is_multiple_of(lanes * to.size());
-    let ahead = rows_ahead(plane.width * C) * plane.stride as isize * if pass.vflip { -1 } else { 1 };
+    let offsets = canvas.bytes.as_ptr().addr() | row_stride | vector_step | (last * pixel_step);
+    let (stream, bytes) =
+        (canvas.is_large && out_len >= 16 && offsets.is_multiple_of(out_len), &mut *canvas.bytes);
+    let ahead = rows_ahead(plane.width * C * SIZE) * plane.stride as isize * if vflip { -1 } else { 1 };
     for y in 0..plane.height {
-        let row = &plane.bytes[if pass.vflip { plane.height - 1 - y } else { y } * plane.stride..];
+        let row = &plane.bytes[if vflip { plane.height - 1 - y } else { y } * plane.stride..];
         for step in 0..plane.width.div_ceil(lanes) {
             // The last step overlaps the one before it rather than run past the row.
             let x = (step * lanes).min(last);
-            prefetch(row, ahead + (x * C) as isize);
-            let pixels = load(simd, row, if hflip { last - x } else { x } * C);
-            for (vector, &(pick, scale, shift)) in vectors.iter().enumerate() {
-                let at = y * row_stride + x * pixel_step + vector * vector_step;
-                let out = &mut bytes[at..at + lanes * to.size()];
+            let (first, spills) = (if hflip { last - x } else { x } * C * SIZE, C * SIZE > 4);
+            let pixels = load(simd, row, first);
+            let more = if spills { load(simd, row, first + S::u8s::LEN) } else { pixels };
+            (0..=usize::from(spills))
+                .for_each(|line| prefetch(row, ahead + (x * C * SIZE + 64 * line) as isize));
+            for (number, &(pick, scale, shift)) in vectors.iter().enumerate() {
+                let out = &mut bytes[y * row_stride + x * pixel_step + number * vector_step..];
                 if !stream {
                     prefetch(out, WRITE_AHEAD);
                 }
-                let picked = pixels.swizzle_dyn(pick);
-                if to == DType::U8 {
-                    store(simd, &picked.as_slice()[..lanes], out, stream);
+                let picked =
+                    if spills { pixels.concat_swizzle_dyn(more, pick) } else { pixels.swizzle_dyn(pick) };
+                if verbatim {
+                    store(simd, &picked.as_slice()[..SIZE * lanes], out, stream);
                     continue;
                 }
-                let values: S::f32s = (S::i32s::from_bytes(picked) & 0xff).to_float();
+                let values: S::f32s = match from_f16 {
+                    true => load_f16(simd, picked.as_slice()),
+                    false => (S::i32s::from_bytes(picked) & ((1 << (8 * SIZE)) - 1)).to_float(),
+                };
                 let values = values.mul_add(scale, shift);
-                match to {
-                    DType::F16 => store(simd, &to_f16(simd, values)[..2 * lanes], out, stream),
-                    DType::F32 => store(simd, values.to_bytes().as_slice(), out, stream),
-                    _ => {
-                        let bits = S::u32s::from_bytes(values.to_bytes());
-                        let rounded = (bits + 0x7fff + ((bits >> 16) & 1)).to_bytes();
-                        store(simd, &rounded.swizzle_dyn(upper_halves).as_slice()[..2 * lanes], out, stream);
-                    }
+                if to == DType::F16 {
+                    store(simd, &to_f16(simd, values)[..2 * lanes], out, stream);
+                } else if to == DType::F32 {
+                    store(simd, values.to_bytes().as_slice(), out, stream);
+                } else {
+                    // Rounding could carry a NaN over into a number.
+                    let values = values.simd_eq(values).select(values, S::f32s::splat(simd, f32::NAN));
+                    let bits = S::u32s::from_bytes(values.to_bytes());
+                    let rounded = (bits + 0x7fff + ((bits >> 16) & 1)).to_bytes();
+                    store(simd, &rounded.swizzle_dyn(upper_halves).as_slice()[..2 * lanes], out, stream);
                 }
             }
         }

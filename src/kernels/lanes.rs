@@ -59,12 +59,13 @@ pub(super) fn rows_ahead(len: usize) -> isize {
     (4096 / len.max(1)).clamp(1, 16) as isize
 }
 
-/// Copies up to a vector of bytes. With `stream`, aligned ones go around the caches, which spares reading
+/// Copies up to a vector of bytes to the start of `out`. With `stream`, aligned ones go around the caches, which spares reading
 /// the lines that they replace; [`end_stream`] must follow before anything reads them.
 #[inline(always)]
 pub(super) fn store<S: Simd>(simd: S, bytes: &[u8], out: &mut [u8], stream: bool) {
+    let out = &mut out[..bytes.len()];
     #[cfg(target_arch = "x86_64")]
-    if stream && bytes.len() == out.len() && out.as_ptr().addr().is_multiple_of(out.len()) {
+    if stream && out.as_ptr().addr().is_multiple_of(out.len()) {
         let (from, to) = (bytes.as_ptr(), out.as_mut_ptr());
         // SAFETY: both sides have the length of the vector, `to` is aligned to it, and the token proves the
         // instruction set.

@@ -191,8 +191,7 @@ impl Recipe {
         require!(!geometry.source.is_empty(), "a picture without pixels cannot be resized");
         let plane = match geometry.resizes() {
             false => *plane,
-            true if self.is_mask => scratch.resizer.nearest(plane, geometry),
-            true => scratch.resizer.bilinear(self.level, plane, geometry),
+            true => scratch.resizer.resize(self.level, plane, geometry, self.is_mask),
         };
 
         let start = origin.0 * canvas.row_stride + origin.1 * canvas.planes(channels, self.to).1;

@@ -4,8 +4,8 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x4};
 
 use super::convert::widen;
-use super::lanes::WIDEST;
-use super::resize_bytes::ByteResizer;
+use super::lanes::{WIDEST, prefetch};
+use super::resize_bytes::{ByteResizer, ROWS};
 use super::taps::{Axis, Taps};
 use crate::array::{DType, Geometry, Plane};
 
@@ -15,7 +15,7 @@ pub(super) struct Resizer {
     rows: Taps,
     columns: Taps,
     bytes: ByteResizer,
-    nearest: Vec<usize>,
+
     widened: Vec<f32>,
     blended: Vec<f32>,
     output: Vec<f32>,
@@ -30,35 +30,18 @@ pub(super) fn room<T: Copy + Default>(buffer: &mut Vec<T>, len: usize) -> &mut [
 }
 
 impl Resizer {
-    /// The kept part of the resized picture, by nearest neighbour. `plane` is what the geometry needs.
-    pub fn nearest(&mut self, plane: &Plane<'_>, geometry: &Geometry) -> Plane<'_> {
-        let ([rows, columns], pixel_len) = (Axis::both(geometry), plane.pixel_len());
-        self.nearest.clear();
-        self.nearest.extend(columns.nearest());
-        let (height, stride) = (rows.kept.len(), self.nearest.len() * pixel_len);
-        let out: &mut [u8] = bytemuck::cast_slice_mut(room(&mut self.output, (height * stride).div_ceil(4)));
-        let mut last = None;
-        for (y, source) in rows.nearest().enumerate() {
-            if last.replace(source) == Some(source) {
-                out.copy_within((y - 1) * stride..y * stride, y * stride);
-                continue;
-            }
-            let (row, out) = (plane.row(source), &mut out[y * stride..][..stride]);
-            match pixel_len {
-                1 => pick(1, row, &self.nearest, out),
-                2 => pick(2, row, &self.nearest, out),
-                4 => pick(4, row, &self.nearest, out),
-                _ => pick(pixel_len, row, &self.nearest, out),
-            }
-        }
-        Plane { bytes: out, height, width: self.nearest.len(), stride, ..*plane }
-    }
-
-    /// The same for images. The result is u8 or f32, in the units of the source.
+    /// The kept part of the resized picture. `plane` is what the geometry needs.
     ///
-    /// Rows are blended first, unlike in Pillow: that pass is the cheaper one, and it sees all source pixels.
-    pub fn bilinear(&mut self, level: Level, plane: &Plane<'_>, geometry: &Geometry) -> Plane<'_> {
-        let [rows, columns] = Axis::both(geometry);
+    /// Masks and u8 images keep their type; other images become f32, in the units of the source. Rows are blended
+    /// first, unlike in Pillow: that pass is the cheaper one, and it sees all source pixels.
+    pub fn resize(
+        &mut self,
+        level: Level,
+        plane: &Plane<'_>,
+        geometry: &Geometry,
+        is_mask: bool,
+    ) -> Plane<'_> {
+        let [rows, columns] = Axis::both(geometry, is_mask);
         let (height, width, channels) = (rows.kept.len(), columns.kept.len(), plane.channels);
         if self.rows.update(rows) | self.columns.update(columns) {
             self.bytes.forget();
@@ -70,17 +53,38 @@ impl Resizer {
             self.bytes.run(level, plane, &self.rows, &self.columns, out, stride);
             return Plane { bytes: out, height, width, stride, ..*plane };
         }
-        let (source_len, row_len) = (plane.width * channels, width * channels + 4);
-        let out = room(&mut self.output, height * row_len);
-        let (widened, blended) =
-            (room(&mut self.widened, source_len), room(&mut self.blended, source_len + 4));
-        for ((sources, weights), out) in self.rows.iter().zip(out.chunks_exact_mut(row_len)) {
-            blended.fill(0.0);
-            for (source, &weight) in sources.clone().zip(weights).filter(|(_, weight)| **weight > 0.0) {
-                widen(level, plane.dtype, plane.row(source), widened);
-                dispatch!(level, _simd => blended.iter_mut().zip(&*widened).for_each(|(sum, value)| *sum += value * weight));
+        if is_mask {
+            let (pixel_len, stride) = (plane.pixel_len(), width * plane.pixel_len());
+            let out = bytemuck::cast_slice_mut(room(&mut self.output, (height * stride).div_ceil(4)));
+            for (source, out) in self.rows.sources.iter().zip(out.chunks_exact_mut(stride)) {
+                let row = plane.row(source.start);
+                match pixel_len {
+                    1 => pick(1, row, &self.columns, out),
+                    2 => pick(2, row, &self.columns, out),
+                    4 => pick(4, row, &self.columns, out),
+                    _ => pick(pixel_len, row, &self.columns, out),
+                }
             }
-            dispatch!(level, simd => blend_columns(simd, blended, &self.columns, channels, out));
+            return Plane { bytes: out, height, width, stride, ..*plane };
+        }
+        let (source_len, row_len) = (plane.width * channels, width * channels);
+        let out = room(&mut self.output, height.next_multiple_of(ROWS) * row_len);
+        let (widened, blended) =
+            (room(&mut self.widened, source_len), room(&mut self.blended, 2 * ROWS * source_len));
+        let (lines, columns) = blended.split_at_mut(ROWS * source_len);
+        let mut taps = self.rows.iter();
+        for out in out.chunks_exact_mut(ROWS * row_len) {
+            lines.fill(0.0);
+            for (line, (sources, weights)) in lines.chunks_exact_mut(source_len).zip(&mut taps) {
+                for (source, &weight) in sources.clone().zip(weights).filter(|(_, weight)| **weight > 0.0) {
+                    let row = plane.row(source);
+                    (0..row.len()).step_by(64).for_each(|at| prefetch(row, (2 * plane.stride + at) as isize));
+                    widen(level, plane.dtype, row, widened);
+                    dispatch!(level, _simd => line.iter_mut().zip(&*widened).for_each(|(sum, value)| *sum += value * weight));
+                }
+            }
+            let columns = bytemuck::cast_slice_mut(columns);
+            dispatch!(level, simd => blend_columns(simd, lines, columns, &self.columns, channels, out));
         }
         Plane {
             bytes: bytemuck::cast_slice(out),
@@ -94,22 +98,36 @@ impl Resizer {
 }
 
 #[inline(always)]
-fn pick(pixel_len: usize, row: &[u8], columns: &[usize], out: &mut [u8]) {
-    for (to, &column) in out.chunks_exact_mut(pixel_len).zip(columns) {
-        to.copy_from_slice(&row[column * pixel_len..][..pixel_len]);
+fn pick(pixel_len: usize, row: &[u8], columns: &Taps, out: &mut [u8]) {
+    for (to, column) in out.chunks_exact_mut(pixel_len).zip(&columns.sources) {
+        to.copy_from_slice(&row[column.start * pixel_len..][..pixel_len]);
     }
 }
 
-/// Four channels at a time. Surplus lanes land on the next pixel, which then overwrites them.
+/// Blends the columns of four lines, which are first turned so that a vector holds one element of each.
 #[inline(always)]
-fn blend_columns<S: Simd>(simd: S, row: &[f32], taps: &Taps, channels: usize, out: &mut [f32]) {
+fn blend_columns<S: Simd>(
+    simd: S,
+    lines: &[f32],
+    turned: &mut [[f32; ROWS]],
+    taps: &Taps,
+    channels: usize,
+    out: &mut [f32],
+) {
+    let [a, b, c, d] = [0, 1, 2, 3].map(|line| &lines[line * turned.len()..][..turned.len()]);
+    for (at, column) in turned.iter_mut().enumerate() {
+        *column = [a[at], b[at], c[at], d[at]];
+    }
+    let row_len = out.len() / ROWS;
     for (x, (sources, weights)) in taps.iter().enumerate() {
-        for first in (0..channels).step_by(4) {
-            let mut sum = f32x4::splat(simd, 0.0);
-            for (source, &weight) in sources.clone().zip(weights) {
-                sum += f32x4::from_slice(simd, &row[source * channels + first..][..4]) * weight;
+        let window = &turned[sources.start * channels..sources.end * channels];
+        for channel in 0..channels {
+            let (mut sum, mut at) = (f32x4::splat(simd, 0.0), channel);
+            for &weight in &weights[..sources.len()] {
+                sum += f32x4::from_slice(simd, &window[at]) * weight;
+                at += channels;
             }
-            sum.store_slice(&mut out[x * channels + first..][..4]);
+            (0..ROWS).for_each(|line| out[line * row_len + x * channels + channel] = sum[line]);
         }
     }
 }

@@ -13,11 +13,13 @@ pub(super) struct Axis {
     pub kept: Range<usize>,
     /// The source position at which the given pixels start.
     given: usize,
+    /// Whether each position takes only the nearest pixel.
+    is_nearest: bool,
 }
 
 impl Axis {
     /// The vertical and the horizontal axis, for a plane that holds [`Geometry::needs`].
-    pub fn both(geometry: &Geometry) -> [Self; 2] {
+    pub fn both(geometry: &Geometry, is_nearest: bool) -> [Self; 2] {
         let (Geometry { source, resized, keep, .. }, needs) = (geometry, geometry.needs());
         [
             Self {
@@ -25,8 +27,15 @@ impl Axis {
                 to: resized.0,
                 kept: keep.y..keep.bottom(),
                 given: needs.y - source.y,
+                is_nearest,
             },
-            Self { from: source.width, to: resized.1, kept: keep.x..keep.right(), given: needs.x - source.x },
+            Self {
+                from: source.width,
+                to: resized.1,
+                kept: keep.x..keep.right(),
+                given: needs.x - source.x,
+                is_nearest,
+            },
         ]
     }
 
@@ -35,7 +44,7 @@ impl Axis {
     }
 
     /// The nearest source position for each kept one.
-    pub fn nearest(&self) -> impl Iterator<Item = usize> {
+    fn nearest(&self) -> impl Iterator<Item = usize> {
         // Pillow adds up the steps instead of multiplying, which decides ties.
         let scale = self.scale();
         let centers = std::iter::successors(Some(scale * 0.5), move |center| Some(center + scale));
@@ -46,7 +55,7 @@ impl Axis {
     }
 }
 
-/// The antialiased bilinear weights of one axis.
+/// The weights of one axis.
 #[derive(Default)]
 pub(super) struct Taps {
     axis: Axis,
@@ -64,17 +73,29 @@ impl Taps {
         if self.axis == axis {
             return false;
         }
+        self.sources.clear();
+        self.weights.clear();
+        if axis.is_nearest {
+            self.most = 2;
+            self.sources.extend(axis.nearest().map(|source| source..source + 1));
+            self.weights.extend([1.0, 0.0].iter().cycle().take(2 * axis.kept.len()));
+        } else {
+            self.bilinear(&axis);
+        }
+        self.axis = axis;
+        true
+    }
+
+    fn bilinear(&mut self, axis: &Axis) {
         let scale = axis.scale();
         let (support, slope) = (scale.max(1.0), (1.0 / scale.max(1.0)) as f32);
         let center = |position: usize| (position as i64 as f64 + 0.5) * scale;
-        self.sources.clear();
         self.sources.extend(axis.kept.clone().map(|position| {
             let bound =
                 |offset: f64| ((center(position) + offset + 0.5) as i64).clamp(0, axis.from as i64) as usize;
             if axis.from == axis.to { position..position + 1 } else { bound(-support)..bound(support) }
         }));
         self.most = self.sources.iter().map(Range::len).max().unwrap_or(1).next_multiple_of(2);
-        self.weights.clear();
         self.weights.resize(self.most * axis.kept.len(), 0.0);
         let rows = self.sources.iter_mut().zip(self.weights.chunks_exact_mut(self.most));
         for (position, (sources, weights)) in axis.kept.clone().zip(rows) {
@@ -88,8 +109,6 @@ impl Taps {
             weights.iter_mut().for_each(|weight| *weight *= share);
             *sources = sources.start - axis.given..sources.end - axis.given;
         }
-        self.axis = axis;
-        true
     }
 
     /// Each kept position's source positions and weights.
