@@ -82,6 +82,8 @@ def main(path: Path) -> None:
             print(f"epoch {epoch}: {seen} pictures, accuracy {right / seen:.3f}")
 
     if ranks > 1:
+        # gloo's threads abort the process if Python exits while they still hold a tensor.
+        distributed.barrier()
         distributed.destroy_process_group()
 
 

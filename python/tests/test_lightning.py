@@ -91,7 +91,7 @@ def test_every_checkpoint_resumes_to_the_same_steps(store, tmp_path, when, valid
 
 @pytest.mark.parametrize("done", [2, 3, 4])
 def test_a_run_that_validates_in_mid_epoch_resumes_to_the_same_steps(store, tmp_path, done):
-    saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1)
+    saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, save_on_train_epoch_end=False)
     fit(store, True, saver, val_check_interval=1)
     model, _ = fit(store, True, resume=tmp_path / f"step={done}.ckpt", val_check_interval=1)
     assert model.steps == plain_loop(store)[done:]

@@ -2,6 +2,7 @@
 
 import itertools
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -61,6 +62,33 @@ def check_resizes(folder, channels):
             expected = cut(sample["image"], batch, item, resize=partial(pillow_resize, size=size))
             actual = as_stored(batch["image"][item], axes).astype(np.float64) * (255 if dtype else 1)
             assert np.abs(actual - expected).max() <= 1.2, (channels, size, dtype, axes, item)
+
+
+def check_large_batches(folder, channels):
+    """Batches of more than 8 MB are written around the processor's caches, where their rows are aligned."""
+    samples = pairs([(2, 131, 227)] * 3, channels)
+    store = write(folder / f"large{channels}.reel", samples)
+    cuts = [{}, *({"crop": rs.RandomCrop((128, width)), **FLIPS} for width in (224, 221, 256))]
+    for options, dtype, axes in itertools.product(cuts, ["uint8", "float16", "float32"], ["THWC", "CTHW"]):
+        count = 170 // channels // np.dtype(dtype).itemsize + 1
+        form = {"fields": ["frames"], "dtype": dtype, "axes": axes}
+        batch = next(iter(rs.Loader(store, count, True, repeat=-(-count // 3), **form, **options)))
+        assert batch["frames"].nbytes > 8 << 20
+        values = (np.arange(256) / (1 if dtype == "uint8" else 255)).astype(dtype)
+        for item in (0, 1, count // 2, count - 1):
+            actual = as_stored(batch["frames"][item], axes)
+            expected = values[cut(samples[batch["_index"][item]]["frames"], batch, item, sequence=True)]
+            assert np.abs(actual - padded(expected, actual.shape)).max() < 1e-6, (channels, form, options)
+
+
+def check_strong_resizes(folder):
+    """An output pixel that rests on hundreds of source pixels, and the other way round."""
+    image = np.sort(pixels((700, 900, 3)), axis=1)
+    store = write(folder / "strong.reel", [{"image": image}, {"image": image[:3, ::300]}])
+    for size in [(3, 5), (300, 4), (2, 1000)]:
+        (batch,) = rs.Loader(store, 2, crop=rs.Resize(size))
+        for actual, sample in zip(batch["image"], store, strict=True):
+            assert np.abs(actual.astype(int) - pillow_resize(sample["image"], size)).max() <= 2, size
 
 
 def check_points(folder):
@@ -216,6 +244,20 @@ def test_batches_are_the_same_at_any_thread_count_and_cache_budget(stored, tile)
             assert (stats["direct_bytes"] > 0) == (share < 1)
 
 
+@pytest.mark.parametrize("threads", [1, 2, 6])
+@pytest.mark.parametrize("cache_bytes", [None, 0])
+def test_many_small_batches_come_in_order_however_the_loop_keeps_pace(stored, threads, cache_bytes):
+    rows = pixels((3000, 50), dtype="float16")
+    store = stored([{"row": row, "number": number} for number, row in enumerate(rows)])
+    order = next(iter(rs.Loader(store, 3000, True)))["number"]
+    batches = []
+    for batch in rs.Loader(store, 3, True, threads=threads, cache_bytes=cache_bytes):
+        batches.append(batch)
+        if len(batches) % 97 == 0:
+            time.sleep(0.003)
+    np.testing.assert_array_equal(np.concatenate([batch["row"] for batch in batches]), rows[order])
+
+
 def test_a_batch_that_is_kept_never_changes(stored):
     samples = pairs([(64, 64)] * 40)
     loader = rs.Loader(stored(samples), 4, True, crop=rs.RandomCrop(50), threads=3)
@@ -237,6 +279,8 @@ if __name__ == "__main__":
         for channels in (1, 3):
             check_forms(Path(name), "uint8", channels)
             check_resizes(Path(name), channels)
+            check_large_batches(Path(name), channels)
+        check_strong_resizes(Path(name))
         check_forms(Path(name), "float16", 1)
         check_resizes(Path(name), 4)
         check_points(Path(name))

@@ -168,6 +168,7 @@ def act_as_a_rank(path, folder):
         assert len(batches) == len(loader)
         report[name] = {"items": column(batches), "state": loader.state_dict()}
     Path(folder, f"{group.get_rank()}.json").write_text(json.dumps(report))
+    group.barrier()
     group.destroy_process_group()
 
 
