@@ -286,3 +286,15 @@ def test_cycles_depth_and_unpicklable_things_have_a_fingerprint(said):
     for expected in ("caching", ""):
         assert expected in (text := said(range(3), lambda n: n if held else 0))
     assert text == ""
+
+
+@pytest.mark.parametrize("largest_read", [0, 1000])
+def test_a_mapped_array_counts_by_its_file_or_its_content(said, monkeypatch, largest_read):
+    monkeypatch.setattr("reelstore._cache.fingerprint._LARGEST_READ_MAP", largest_read)
+    np.save("rows.npy", np.zeros(60))
+    said(np.load("rows.npy", mmap_mode="r")[:30])
+    assert said(np.load("rows.npy", mmap_mode="r")[:30]) == ""
+    np.save("rows.npy", np.eye(60)[11])
+    os.utime("rows.npy", ns=(1, 1))
+    assert "data or settings changed" in said(np.load("rows.npy", mmap_mode="r")[:30])
+    assert "data or settings changed" in said(np.load("rows.npy", mmap_mode="r")[1:31])

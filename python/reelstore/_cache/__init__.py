@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 from reelstore._cache.dataset import CachedDataset, Transform
 from reelstore._cache.flatten import Layout
 from reelstore._cache.recipe import Recipe
 from reelstore._cache.upkeep import Upkeep
-from reelstore._cache.workers import default_count
+from reelstore._cache.workers import Pool, default_count
 from reelstore._forms import DTypes, dtype_name
 from reelstore._store import Path
 from reelstore._writer import Role, check_settings
@@ -88,6 +89,7 @@ def cache(
         raise ValueError(f"workers must be 0 or more, not {workers!r}")
     path = os.fsdecode(path)
     recipe = Recipe(dataset, pre_transform, _layout(names, roles, dtype, axes, ignore), version, allow_draws)
-    cached = Upkeep(path, recipe, default_count() if workers is None else workers).open()
+    with closing(Pool(recipe, default_count() if workers is None else workers)) as pool:
+        cached = Upkeep(path, recipe, pool).open()
     cached.transform = transform
     return cached

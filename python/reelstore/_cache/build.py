@@ -3,15 +3,15 @@
 import json
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any
 
 from reelstore import _native
-from reelstore._cache import workers
 from reelstore._cache.files import Opened
 from reelstore._cache.flatten import FORM_FIELD, Flat, Form, Leaf
 from reelstore._cache.progress import Progress, say
 from reelstore._cache.recipe import Recipe
+from reelstore._cache.workers import Pool
 from reelstore._writer import Kind, kinds_of, setting_for, text_kind
 
 _COMMIT_SECONDS = 1.0
@@ -20,6 +20,11 @@ _COMMIT_SHARE = 0.05
 _CHUNK_SECONDS = 0.05
 _CHUNK_BYTES = 4 << 20
 _MOST_FIELDS = 4096
+
+
+def _compute(recipe: Recipe, indices: range) -> tuple[list[Flat], Opened, float]:
+    start = time.monotonic()
+    return *recipe.compute_all(indices), time.monotonic() - start
 
 
 class Build:
@@ -40,19 +45,18 @@ class Build:
         """What the build has learned: the first sample's form, and the files that were read."""
         return {"form": self._form, "opened": self.opened.pack()}
 
-    def run(self, count: int) -> None:
+    def run(self, pool: Pool) -> None:
         next_commit = time.monotonic() + _COMMIT_SECONDS
         try:
-            with closing(workers.run(self._compute, self._chunks(max(count, 1)), count)) as results:
-                for samples, opened, seconds in results:
-                    self.opened.update(opened, self._recipe.named_files)
-                    for sample in samples:
-                        self._add(sample)
-                    self._size_chunks(samples, seconds)
-                    self._progress.show(len(self._writer))
-                    if (start := time.monotonic()) >= next_commit:
-                        self._commit()
-                        next_commit = start + max(_COMMIT_SECONDS, (time.monotonic() - start) / _COMMIT_SHARE)
+            for samples, opened, seconds in pool.map(_compute, self._chunks(max(pool.count, 1))):
+                self.opened.update(opened, self._recipe.named_files)
+                for sample in samples:
+                    self._add(sample)
+                self._size_chunks(samples, seconds)
+                self._progress.show(len(self._writer))
+                if (start := time.monotonic()) >= next_commit:
+                    self._commit()
+                    next_commit = start + max(_COMMIT_SECONDS, (time.monotonic() - start) / _COMMIT_SHARE)
         except BaseException:
             with suppress(OSError, ValueError):  # After a failed write, the last commit stands.
                 if len(self._writer):
@@ -63,10 +67,6 @@ class Build:
 
     def _commit(self) -> None:
         self._writer.commit(json.dumps(self.record()).encode())
-
-    def _compute(self, indices: range) -> tuple[list[Flat], Opened, float]:
-        start = time.monotonic()
-        return *self._recipe.compute_all(indices), time.monotonic() - start
 
     def _chunks(self, count: int) -> Iterator[range]:
         start, stop = len(self._writer), self._recipe.length

@@ -98,16 +98,14 @@ class Recipe:
                 self._watches_draws = False
         return samples, opened
 
-    def probe(self, index: int) -> tuple[list[str], files.Opened, bool]:
-        """Fails if a sample is random. Gives its fields, its files, and whether it touched a generator."""
+    def probe(self, index: int) -> tuple[list[str], files.Opened]:
+        """Fails if a sample is random. Gives its fields and its files."""
         with files.watching() as opened, self._counting_entropy():
             before = self._random_state()
             sample = self._refuse_if_random([index])
-            return [leaf.name for leaf in sample.leaves], opened, before != self._random_state()
-
-    def trust_draws(self) -> None:
-        """Stops looking for draws, once a probe has shown that they are seeded or have no effect."""
-        self._watches_draws = False
+            # Draws that have proved to be seeded, or to have no effect, would be met in every sample.
+            self._watches_draws &= before == self._random_state()
+        return [leaf.name for leaf in sample.leaves], opened
 
     def _refuse_if_random(self, indices: Sequence[int]) -> Flat:
         drawing = []

@@ -5,11 +5,9 @@ import os
 import random
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import closing
 from typing import Any, NamedTuple
 
 from reelstore import _native, _store
-from reelstore._cache import workers
 from reelstore._cache.build import Build
 from reelstore._cache.compare import difference
 from reelstore._cache.dataset import CachedDataset
@@ -17,6 +15,7 @@ from reelstore._cache.files import Opened
 from reelstore._cache.flatten import flatten
 from reelstore._cache.progress import say
 from reelstore._cache.recipe import Recipe
+from reelstore._cache.workers import Pool
 
 _RECORD = "cache"
 """The entry of a store's options that marks it as a cache, and says what it was made from."""
@@ -50,8 +49,10 @@ def _identity(found: Found | None) -> str | None:
 
 
 class Upkeep:
-    def __init__(self, path: str, recipe: Recipe, worker_count: int) -> None:
-        self._path, self._recipe, self._workers = path, recipe, worker_count
+    """One call's work on the cache at a path."""
+
+    def __init__(self, path: str, recipe: Recipe, pool: Pool) -> None:
+        self._path, self._recipe, self._pool = path, recipe, pool
         self._suspect: int | None = None
         """A sample that was not what the cache holds."""
 
@@ -87,26 +88,23 @@ class Upkeep:
 
     def _mismatch(self, found: Found, indices: Iterable[int]) -> str | None:
         recipe, cached, indices = self._recipe, self._dataset(found), self._existing(indices)
-        with closing(workers.run(recipe.compute, indices, self._workers)) as results:
-            for index, fresh in zip(indices, results, strict=True):
-                try:
-                    stored = flatten(cached[index], recipe.layout, recipe.classes)
-                except _native.CorruptError:
-                    return f"sample {index} is damaged"
-                if where := difference(fresh, stored, recipe.classes):
-                    self._suspect = index
-                    return f"sample {index}, computed again, differs in {where}"
+        for index, fresh in zip(indices, list(self._pool.map(Recipe.compute, indices)), strict=True):
+            try:
+                stored = flatten(cached[index], recipe.layout, recipe.classes)
+            except _native.CorruptError:
+                return f"sample {index} is damaged"
+            if where := difference(fresh, stored, recipe.classes):
+                self._suspect = index
+                return f"sample {index}, computed again, differs in {where}"
         return None
 
     def _probe(self) -> set[str]:
         """Refuses a random recipe or a misspelt field before any work. Returns the files that it writes."""
         recipe, fields, outputs = self._recipe, set[str](), set[str]()
         indices = self._existing([0, recipe.length // 2 if self._suspect is None else self._suspect])
-        for names, opened, drew in workers.run(recipe.probe, indices, self._workers):
+        for names, opened in self._pool.map(Recipe.probe, indices):
             fields.update(names)
             outputs |= opened.outputs
-            if drew:
-                recipe.trust_draws()
         for option, setting in vars(recipe.layout).items():
             if indices and isinstance(setting, Mapping) and (unknown := setting.keys() - fields):
                 raise ValueError(f"{option}= names {sorted(unknown)}, but the fields are {sorted(fields)}")
@@ -146,7 +144,7 @@ class Upkeep:
             say(self._path, f"rebuilding, because {reason}" if reason else f"caching {recipe.length} samples")
             if resumed:
                 say(self._path, f"resuming after the {resumed} samples of an interrupted build")
-            build.run(self._workers)
+            build.run(self._pool)
             record = {"version": _RECORD_VERSION, "samples": recipe.length, "parts": parts, **build.record()}
             record["outputs"] = sorted(outputs)
             _find(self._path)

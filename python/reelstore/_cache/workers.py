@@ -8,7 +8,7 @@ import signal
 import sys
 import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import product
 from multiprocessing.connection import Connection, wait
@@ -43,6 +43,9 @@ def _use_one_thread() -> None:
             for prefix, suffix in product(("", "scipy_"), ("", "64_")):
                 with suppress(AttributeError):
                     library[f"{prefix}openblas_set_num_threads{suffix}"](1)
+            # Setting the number has started the pool again, and idle threads spin.
+            with suppress(AttributeError):
+                library.blas_thread_shutdown_()
 
 
 def _portable(error: BaseException) -> BaseException:
@@ -55,7 +58,7 @@ def _portable(error: BaseException) -> BaseException:
     return error
 
 
-def _serve(task: Callable[[Any], Any], pipe: Connection, parents_ends: list[Connection]) -> None:
+def _serve(target: object, pipe: Connection, parents_ends: list[Connection]) -> None:
     # With these closed, a worker sees the end of its pipe when the parent dies.
     for end in parents_ends:
         end.close()
@@ -65,26 +68,29 @@ def _serve(task: Callable[[Any], Any], pipe: Connection, parents_ends: list[Conn
     outcome: tuple[Any, str | None]
     with suppress(EOFError, OSError):
         while message := pipe.recv():
+            method, item = message
             try:
-                outcome = task(message[0]), None
+                outcome = method(target, item), None
             except BaseException as error:
                 outcome = _portable(error), traceback.format_exc()
             pipe.send_bytes(pickle.dumps(outcome, pickle.HIGHEST_PROTOCOL))
 
 
 class _Worker:
-    def __init__(self, task: Callable[[Any], Any], others: Iterable["_Worker"]) -> None:
+    def __init__(self, target: object, others: Iterable["_Worker"]) -> None:
         self.pipe, theirs = multiprocessing.Pipe()
         self.jobs: deque[tuple[int, object]] = deque()
         ends = [self.pipe, *(other.pipe for other in others)]
-        self._process = multiprocessing.get_context("fork").Process(target=_serve, args=(task, theirs, ends))
+        self._process = multiprocessing.get_context("fork").Process(
+            target=_serve, args=(target, theirs, ends)
+        )
         self._process.start()
         theirs.close()
 
-    def give(self, number: int, item: object) -> None:
+    def give(self, number: int, method: Callable[..., Any], item: object) -> None:
         self.jobs.append((number, item))
         with suppress(OSError):  # `take` reports a worker that has died.
-            self.pipe.send((item,))
+            self.pipe.send((method, item))
 
     def take(self) -> tuple[int, tuple[Any, str | None]]:
         """The number of its oldest job, and the result, or an exception and its traceback."""
@@ -98,38 +104,45 @@ class _Worker:
             advice = "if memory ran out, use fewer workers; workers=0 computes in this process"
             return number, (Error(f"a worker ended {how} while computing {item}; {advice}"), "")
 
-    def stop(self) -> None:
+    def dismiss(self) -> None:
         with suppress(OSError):
             self.pipe.send(None)
+
+    def reap(self) -> None:
         self._process.join(0 if self.jobs else 1)
         self._process.kill()
         self._process.join()
         self.pipe.close()
 
 
-def run(task: Callable[[Item], Result], items: Iterable[Item], count: int) -> Generator[Result, None, None]:
-    """The results in order, from up to `count` workers, or with 0 from this process. Close it when done."""
-    if count == 0 or multiprocessing.current_process().daemon:
-        yield from map(task, items)
-        return
-    waiting, workers = enumerate(items), list[_Worker]()
-    done: dict[int, tuple[Any, str | None]] = {}
-    given = turn = 0
-    try:
+class Pool:
+    """Up to `count` workers that call methods of `target`, each forked when it is first needed."""
+
+    def __init__(self, target: object, count: int) -> None:
+        self.count = 0 if multiprocessing.current_process().daemon else count
+        self._target, self._workers = target, list[_Worker]()
+
+    def close(self) -> None:
+        for worker in self._workers:
+            worker.dismiss()
+        while self._workers:
+            self._workers.pop().reap()
+
+    def map(self, method: Callable[[Any, Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """The results in order. Take them all, or close the pool. Without workers, this process computes."""
+        if self.count == 0:
+            yield from (method(self._target, item) for item in items)
+            return
+        waiting = enumerate(items)
+        done: dict[int, tuple[Any, str | None]] = {}
+        given = turn = 0
         while True:
-            while given - turn < _AHEAD * count:
-                idlest = min(workers, key=lambda worker: len(worker.jobs), default=None)
-                if (len(workers) == count and idlest and len(idlest.jobs) > 1) or not (
-                    job := next(waiting, None)
-                ):
-                    break
-                if idlest is None or (idlest.jobs and len(workers) < count):
-                    workers.append(idlest := _Worker(task, workers))
-                idlest.give(*job)
+            while given - turn < _AHEAD * self.count and self._has_room() and (job := next(waiting, None)):
+                self._idlest().give(job[0], method, job[1])
                 given += 1
             if turn == given:
                 return
-            busy = {worker.pipe: worker for worker in workers if worker.jobs}
+            busy = {worker.pipe: worker for worker in self._workers if worker.jobs}
             ready = wait(busy, 0 if turn in done else None)
             done.update(worker.take() for pipe, worker in busy.items() if pipe in ready)
             if turn in done:
@@ -138,6 +151,12 @@ def run(task: Callable[[Item], Result], items: Iterable[Item], count: int) -> Ge
                     raise result from (Error(f"in a worker process\n{trace}") if trace else None)
                 turn += 1
                 yield result
-    finally:
-        for worker in workers:
-            worker.stop()
+
+    def _has_room(self) -> bool:
+        """A second job waits in each worker's pipe, so that none idles while the results are written."""
+        return sum(len(worker.jobs) for worker in self._workers) < 2 * self.count
+
+    def _idlest(self) -> _Worker:
+        if len(self._workers) < self.count and all(worker.jobs for worker in self._workers):
+            self._workers.append(_Worker(self._target, self._workers))
+        return min(self._workers, key=lambda worker: len(worker.jobs))
