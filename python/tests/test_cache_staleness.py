@@ -20,10 +20,12 @@ from torchvision.transforms import v2
 import reelstore as rs
 
 SCRIPT = """
-import argparse, dataclasses, enum, functools, os, re, threading
+import argparse, dataclasses, enum, functools, os, re, sys, threading
 import numpy as np
 import reelstore as rs
 import mine
+sys.path.append("env/site-packages/")
+import installed
 
 args = argparse.Namespace(gain=2, rank=os.getpid())
 OFFSET = 1
@@ -58,20 +60,28 @@ def make(scale, settings):
         import lazy
         if label != 17 or "emu" not in {"cat", "dog", "emu"}:
             return x, label
-        more = sum(OFFSET for _ in range(2)) + helper(1) + mine.twice(1) + lazy.SIZE
+        more = sum(OFFSET for _ in range(2)) + helper(1) + mine.twice(1) + lazy.SIZE + installed.one()
         return x**settings.power * scale * args.gain + shift + extra + more, label
     return step
 
-step = functools.partial(make(10, Settings()), extra=4)
+inner = make(10, Settings())
+step = functools.partial(inner, extra=4)
+step.__wrapped__ = inner
 data = Data(list(range(40)), np.zeros(40))
 cached = rs.cache(data, "c.reel", pre_transform=step, workers=0, version=1)
 assert list(cached) == [step(*data[index]) for index in range(len(data))]
 """
-FILES = {"train.py": SCRIPT, "mine.py": "def twice(n): return 2 * n\nOTHER = 1\n", "lazy.py": "SIZE = 7\n"}
+FILES = {
+    "train.py": SCRIPT,
+    "mine.py": "def twice(n): return 2 * n\nOTHER = 1\n",
+    "lazy.py": "SIZE = 7\n",
+    "env/site-packages/installed.py": "def one(): return 1.0\n",
+}
 
 
 def run_script(folder, old="", new="", name="train.py"):
     assert any(old in text for text in FILES.values())
+    (folder / "env/site-packages").mkdir(parents=True)
     for file, text in FILES.items():
         (folder / file.replace("train.py", name)).write_text(text.replace(old, new) if old else text)
     environment = os.environ | {"PYTHONHASHSEED": str(random.randrange(1, 1000))}
@@ -105,6 +115,7 @@ def first_run(tmp_path_factory):
         ("n + 3", "n + 4", "pre_transform's code"),
         ("2 * n", "3 * n", "pre_transform's code"),
         ("SIZE = 7", "SIZE = 8", "pre_transform's"),
+        ("return 1.0", "return 2.0", "pre_transform's"),
         ("make(10", "make(11", "closure"),
         ("extra=4", "extra=5", "arguments"),
         ("shift=0", "shift=1", "arguments"),

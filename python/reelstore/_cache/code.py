@@ -7,6 +7,7 @@ import inspect
 import os
 import sys
 import sysconfig
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -28,19 +29,33 @@ def is_installed(path: str) -> bool:
     return path.startswith(_INSTALLED) or "/site-packages/" in path or "/dist-packages/" in path
 
 
+def _attribute(module: str, name: str) -> Any:
+    """Looks without `getattr`, which makes some modules import things or warn."""
+    return getattr(sys.modules.get(module), "__dict__", {}).get(name)
+
+
 def is_library(module: str | None) -> bool:
     """Whether a module is known by its name and version, where the user's own are known by their code."""
     if module == "__main__" or module not in sys.modules:
         return False
     for name in (module, module.partition(".")[0]):
-        if path := getattr(sys.modules.get(name), "__dict__", {}).get("__file__"):
+        if path := _attribute(name, "__file__"):
             return is_installed(path)
     return module.partition(".")[0] in sys.stdlib_module_names
 
 
-def library_name(module: str, name: str = "") -> tuple[str, str, str]:
-    package = getattr(sys.modules.get(module.partition(".")[0]), "__dict__", {})
-    return module, name, str(package.get("__version__"))
+@cache
+def _edition(module: str) -> tuple[str, int]:
+    """A library's version, and a checksum of one module, which may have been edited or installed again."""
+    version = str(_attribute(module.partition(".")[0], "__version__"))
+    if is_library(module) and (path := _attribute(module, "__file__") or "").endswith(".py"):
+        with suppress(OSError):
+            return version, zlib.crc32(Path(path).read_bytes())
+    return version, 0
+
+
+def library_name(module: str, name: str = "") -> tuple[Any, ...]:
+    return module, name, *_edition(module)
 
 
 def source_of(module: str) -> bytes | None:

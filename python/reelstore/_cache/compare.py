@@ -16,7 +16,8 @@ def difference(one: Flat, other: Flat, classes: Classes) -> str | None:
     if one.form != other.form:
         return "its structure"
     for a, b in zip(one.leaves, other.leaves, strict=True):
-        if not _agree(a, b, classes):
+        # MONAI's history of a tensor holds the addresses of its transforms.
+        if not a.name.endswith("._applied_operations") and not _agree(a, b, classes):
             return f"field {a.name!r}"
     return None
 

@@ -167,13 +167,13 @@ def _fields(values: dict[str, Any]) -> list[Any]:
 
 
 def _reduced(value: Any) -> list[Any]:
-    attributes = getattr(value, "__dict__", {})
-    if "__wrapped__" in attributes and code.is_library(type(value).__module__):
-        return [type(value), attributes["__wrapped__"]]
+    if _values.is_instance(value, "numba.core.dispatcher", "Dispatcher"):
+        return [value.py_func]  # Its pickle holds a random id.
     reducer = copyreg.dispatch_table.get(type(value))
     reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(reduced, str):
-        return [type(value), *_named(code.library_name(getattr(value, "__module__", None) or "", reduced))]
+        name = code.library_name(getattr(value, "__module__", None) or "", reduced)
+        return [type(value), *_named(name), getattr(value, "__wrapped__", None)]
     make, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
     if type(state) is dict and all(type(name) is str for name in state):
         state = _fields(state)
