@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::columns::check_cast;
-use super::{Axes, BatchOptions, Cut, Cuts, Workbench};
-use crate::array::{DType, Frames, Geometry, Shape, Window};
+use super::{Axes, BatchOptions, Cut, Cuts, Draw, Workbench};
+use crate::array::{DType, Frames, Geometry, Plane, Shape, Window};
 use crate::error::require;
-use crate::format::Role;
+use crate::format::{Layout, PAGE, Role};
 use crate::kernels::{self, Canvas, Recipe};
 use crate::store::Stored;
 use crate::{Error, Field, Result};
@@ -20,6 +20,25 @@ pub(super) struct ArrayField {
     pub padding: Option<[Arc<str>; 2]>,
     /// Every item's shape, if all are whole samples of one size.
     pub uniform: Option<Shape>,
+}
+
+/// Bytes from one frame, row and channel plane of an item to the next.
+#[derive(Clone, Copy)]
+struct Strides {
+    frame: usize,
+    row: usize,
+    plane: Option<usize>,
+}
+
+impl Strides {
+    fn canvas(self, item: &mut [u8], frame: usize, is_large: bool) -> Canvas<'_> {
+        Canvas {
+            bytes: &mut item[frame * self.frame..],
+            row_stride: self.row,
+            plane_stride: self.plane,
+            is_large,
+        }
+    }
 }
 
 /// What one item takes of one field.
@@ -104,13 +123,65 @@ impl ArrayField {
         shape
     }
 
-    /// Whether an item is just its stored bytes.
-    #[inline]
-    pub fn is_verbatim(&self, cut: Option<&Cut>) -> bool {
-        self.uniform.is_some()
-            && self.recipe.keeps_values()
-            && (cut.is_none_or(Cut::is_whole) || !self.field.role().is_picture())
-            && (!self.axes.is_planar() || self.field.shape().last() == Some(&Some(1)))
+    /// Whether items are whole samples of one size, so that [`ArrayField::fill_whole`] serves.
+    pub fn takes_whole_samples(&self) -> bool {
+        self.uniform.is_some() && self.field.layout() == Layout::Plain
+    }
+
+    /// Writes items to `out` from their samples' bytes, with little work for each: they may be tiny.
+    pub fn fill_whole(
+        &self,
+        sources: &[&[u8]],
+        draws: &[Draw],
+        slot: &Shape,
+        out: &mut [u8],
+        bench: &mut Workbench,
+    ) -> Result<()> {
+        let (role, stored, item_len) =
+            (self.field.role(), self.field.dtype(), out.len() / draws.len().max(1));
+        let flip = |draw: &Draw| {
+            draw.cut.as_ref().and_then(|cut| cut.flip).filter(|_| role.is_picture()).unwrap_or_default()
+        };
+        let (grid, strides) = (role.grid(stored, slot), self.strides(slot));
+        if item_len == 0
+            || (self.recipe.keeps_values()
+                && strides.plane.is_none()
+                && draws.iter().all(|draw| flip(draw) == [false; 2]))
+        {
+            kernels::gather(sources, out, bench.is_large);
+            return Ok(());
+        }
+        let picture = Plane::packed(&[], stored, grid.height, grid.width, grid.pixel_len / stored.size());
+        for (item, (draw, out)) in draws.iter().zip(out.chunks_exact_mut(item_len)).enumerate() {
+            if let Some(later) = sources.get(item + 2) {
+                (0..later.len().min(PAGE)).step_by(64).for_each(|at| kernels::prefetch(later, at as isize));
+            }
+            let [hflip, vflip] = flip(draw);
+            let geometry = Geometry { hflip, vflip, ..Geometry::new(grid.rect()) };
+            for frame in 0..grid.frames {
+                let plane =
+                    Plane { bytes: &sources[item][frame * grid.height * picture.stride..], ..picture };
+                self.recipe.paint(
+                    &plane,
+                    &geometry,
+                    strides.canvas(out, frame, bench.is_large),
+                    &mut bench.scratch,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn strides(&self, slot: &Shape) -> Strides {
+        let (grid, size) = (self.field.role().grid(self.dtype(), slot), self.dtype().size());
+        let (plane, frame) = (grid.height * grid.width * size, grid.height * grid.width * grid.pixel_len);
+        match self.axes {
+            _ if !self.axes.is_planar() || grid.pixel_len == size => {
+                Strides { frame, row: grid.width * grid.pixel_len, plane: None }
+            }
+            Axes::Cthw => Strides { frame: plane, row: grid.width * size, plane: Some(grid.frames * plane) },
+            _ => Strides { frame, row: grid.width * size, plane: Some(plane) },
+        }
     }
 
     /// Writes every byte of `out`, which is one item of the shape `slot`.
@@ -158,18 +229,11 @@ impl ArrayField {
             stored.file.sample_name(stored.sample),
             stored.shape
         );
-        let plane_len = grid.height * grid.width * size;
-        let (frame_stride, row_stride, plane_stride) = match self.axes {
-            _ if !self.axes.is_planar() || channels == 1 => {
-                (channels * plane_len, grid.width * grid.pixel_len, None)
-            }
-            Axes::Cthw => (plane_len, grid.width * size, Some(grid.frames * plane_len)),
-            _ => (channels * plane_len, grid.width * size, Some(plane_len)),
-        };
+        let strides = self.strides(slot);
         let (geometry, window) = (part.geometry.pad((grid.height, grid.width), (0, 0)), part.window());
         let (rect, Geometry { hflip, vflip, canvas: whole, .. }) = (window.rect, geometry);
         let copies =
-            self.recipe.keeps_values() && plane_stride.is_none() && !(hflip || vflip || geometry.resizes());
+            self.recipe.keeps_values() && strides.plane.is_none() && !(hflip || vflip || geometry.resizes());
 
         let mut written = 0;
         if copies
@@ -180,24 +244,19 @@ impl ArrayField {
             written = window.frames.len();
         }
         for (position, frame) in window.frames.iter().enumerate().skip(written) {
-            let mut canvas = Canvas {
-                bytes: &mut out[position * frame_stride..],
-                row_stride,
-                plane_stride,
-                is_large: bench.is_large,
-            };
+            let mut canvas = strides.canvas(out, position, bench.is_large);
             if copies {
                 // Straight from the tiles or rows, without gathering them first.
-                stored.copy(frame, rect, canvas.bytes, row_stride)?;
+                stored.copy(frame, rect, canvas.bytes, strides.row)?;
                 self.recipe.pad_around(&mut canvas, channels, whole, (0, 0), (rect.height, rect.width));
             } else {
                 let plane = stored.plane(frame, rect, &mut bench.gathered)?;
                 self.recipe.paint(&plane, &geometry, canvas, &mut bench.scratch)?;
             }
         }
-        let stretch = if self.axes == Axes::Cthw { grid.frames * frame_stride } else { out.len() };
+        let stretch = if self.axes == Axes::Cthw { grid.frames * strides.frame } else { out.len() };
         out.chunks_mut(stretch)
-            .for_each(|frames| self.recipe.pad(&mut frames[window.frames.len() * frame_stride..]));
+            .for_each(|frames| self.recipe.pad(&mut frames[window.frames.len() * strides.frame..]));
         Ok(())
     }
 }

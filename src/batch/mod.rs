@@ -33,12 +33,6 @@ pub(crate) struct Cut {
     pub flip: Option<[bool; 2]>,
 }
 
-impl Cut {
-    fn is_whole(&self) -> bool {
-        self.frames.is_none() && self.geometry.is_none() && self.flip.is_none_or(|flip| flip == [false; 2])
-    }
-}
-
 /// An array whose first axis counts the items of a batch.
 pub struct BatchArray {
     /// The element type.

@@ -10,7 +10,7 @@ use super::{Batch, BatchArray, BatchOptions, Column, Draw};
 use crate::array::{Shape, Window};
 use crate::error::require;
 use crate::format::{KEY, Role};
-use crate::kernels::{self, Scratch};
+use crate::kernels::Scratch;
 use crate::pool::{Chunk, Divided, Pool};
 use crate::store::{Fetched, Stored};
 use crate::{Error, Field, Result, Store, threads};
@@ -261,8 +261,7 @@ impl BatchPlan {
             let out = chunk.bytes();
             let item_len = out.len() / draws.len().max(1);
             let locate = |draw: &Draw| Ok::<_, Error>(Stored { fetched, ..array.field.require(draw.index)? });
-            let verbatim = draws.iter().all(|draw| array.is_verbatim(draw.cut.as_deref()));
-            if verbatim && array.field.layout() == crate::Layout::Plain {
+            if array.takes_whole_samples() {
                 let (mut sources, strided) = (Vec::with_capacity(draws.len()), array.field.strided());
                 for draw in draws {
                     let quick =
@@ -272,7 +271,7 @@ impl BatchPlan {
                         None => locate(draw)?.all()?,
                     });
                 }
-                kernels::gather(&sources, out, pending.is_large);
+                array.fill_whole(&sources, draws, slot, out, bench)?;
                 continue;
             }
             for (item, draw) in draws.iter().enumerate() {

@@ -22,49 +22,68 @@ pub(super) struct Pass<'a> {
     pub affine: Option<&'a [(f64, f64)]>,
 }
 
-/// Runs the pass, or returns false if this kernel does not cover the case.
-pub(super) fn run(level: Level, plane: &Plane<'_>, pass: &Pass<'_>, canvas: &mut Canvas<'_>) -> bool {
+/// Runs the pass, or returns false if this kernel does not cover the case. `tables` are without and with `hflip`.
+pub(super) fn run(
+    level: Level,
+    plane: &Plane<'_>,
+    pass: &Pass<'_>,
+    canvas: &mut Canvas<'_>,
+    tables: &mut [Tables; 2],
+) -> bool {
+    let tables = &mut tables[usize::from(pass.hflip)];
     let converts = matches!(plane.dtype, DType::U8 | DType::U16 | DType::F16)
         && matches!(pass.to, DType::F16 | DType::BF16 | DType::F32);
     if !converts && (plane.dtype != pass.to || pass.affine.is_some()) {
         return false;
     }
     match (plane.channels, plane.dtype.size()) {
-        (1, 1) => dispatch!(level, simd => rows::<_, 1, 1>(simd, plane, pass, canvas)),
-        (3, 1) => dispatch!(level, simd => rows::<_, 3, 1>(simd, plane, pass, canvas)),
-        (4, 1) => dispatch!(level, simd => rows::<_, 4, 1>(simd, plane, pass, canvas)),
-        (1, 2) => dispatch!(level, simd => rows::<_, 1, 2>(simd, plane, pass, canvas)),
-        (3, 2) => dispatch!(level, simd => rows::<_, 3, 2>(simd, plane, pass, canvas)),
-        (4, 2) => dispatch!(level, simd => rows::<_, 4, 2>(simd, plane, pass, canvas)),
+        (1, 1) => dispatch!(level, simd => rows::<_, 1, 1>(simd, plane, pass, canvas, tables)),
+        (3, 1) => dispatch!(level, simd => rows::<_, 3, 1>(simd, plane, pass, canvas, tables)),
+        (4, 1) => dispatch!(level, simd => rows::<_, 4, 1>(simd, plane, pass, canvas, tables)),
+        (1, 2) => dispatch!(level, simd => rows::<_, 1, 2>(simd, plane, pass, canvas, tables)),
+        (3, 2) => dispatch!(level, simd => rows::<_, 3, 2>(simd, plane, pass, canvas, tables)),
+        (4, 2) => dispatch!(level, simd => rows::<_, 4, 2>(simd, plane, pass, canvas, tables)),
         _ => false,
     }
 }
 
-/// The bytes that one of a step's output vectors takes, and the scale and shift of its lanes.
-#[inline(always)]
-fn lanes_of<S: Simd, const C: usize, const SIZE: usize>(
-    simd: S,
-    vector: usize,
-    pass: &Pass<'_>,
-    planar: bool,
+/// How a step's bytes are spread over its output vectors.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Spread {
+    lanes: usize,
+    channels: usize,
+    element_len: usize,
     lane_len: usize,
-) -> (S::u8s, S::f32s, S::f32s) {
-    let lanes = S::f32s::LEN;
-    let (mut pick, mut scale, mut shift) = ([0; WIDEST], [1.0; WIDEST / 4], [0.0; WIDEST / 4]);
-    for lane in 0..lanes {
-        let element = vector * lanes + lane;
-        let (pixel, channel) = if planar { (lane, vector) } else { (element / C, element % C) };
-        let pixel = if pass.hflip { lanes - 1 - pixel } else { pixel };
-        (0..SIZE).for_each(|byte| pick[lane * lane_len + byte] = ((pixel * C + channel) * SIZE + byte) as u8);
-        if let Some(affine) = pass.affine {
-            (scale[lane], shift[lane]) = (affine[channel].0 as f32, affine[channel].1 as f32);
+    planar: bool,
+}
+
+/// For each of a step's output vectors: the bytes that it takes, and the scale and shift of its lanes.
+///
+/// They are kept from picture to picture, since making them costs as much as a small picture.
+#[derive(Default)]
+pub(super) struct Tables {
+    made_for: (Spread, Vec<(f64, f64)>),
+    vectors: Vec<([u8; WIDEST], [f32; WIDEST / 4], [f32; WIDEST / 4])>,
+}
+
+impl Tables {
+    #[cold]
+    fn make(&mut self, spread: Spread, hflip: bool, affine: &[(f64, f64)]) {
+        let Spread { lanes, channels, element_len, lane_len, planar } = spread;
+        self.made_for = (spread, affine.to_vec());
+        self.vectors = vec![([0; WIDEST], [1.0; WIDEST / 4], [0.0; WIDEST / 4]); channels];
+        for element in 0..channels * lanes {
+            let (vector, lane) = (element / lanes, element % lanes);
+            let (pick, scale, shift) = &mut self.vectors[vector];
+            let (pixel, channel) =
+                if planar { (lane, vector) } else { (element / channels, element % channels) };
+            let first = (if hflip { lanes - 1 - pixel } else { pixel } * channels + channel) * element_len;
+            (0..element_len).for_each(|byte| pick[lane * lane_len + byte] = (first + byte) as u8);
+            if let Some(pair) = affine.get(channel) {
+                (scale[lane], shift[lane]) = (pair.0 as f32, pair.1 as f32);
+            }
         }
     }
-    (
-        load(simd, &pick, 0),
-        S::f32s::from_slice(simd, &scale[..lanes]),
-        S::f32s::from_slice(simd, &shift[..lanes]),
-    )
 }
 
 /// For pixels of `C` elements of `SIZE` bytes.
@@ -74,6 +93,7 @@ fn rows<S: Simd, const C: usize, const SIZE: usize>(
     plane: &Plane<'_>,
     pass: &Pass<'_>,
     canvas: &mut Canvas<'_>,
+    tables: &mut Tables,
 ) -> bool {
     let (lanes, Pass { hflip, vflip, to, .. }) = (S::f32s::LEN, *pass);
     let Some(last) = plane.width.checked_sub(lanes) else { return false };
@@ -82,8 +102,18 @@ fn rows<S: Simd, const C: usize, const SIZE: usize>(
     // Integers are spread over 32-bit lanes as they are picked; anything else stays packed.
     let lane_len = if verbatim || from_f16 { SIZE } else { 4 };
     let mut vectors = [(S::u8s::splat(simd, 0), S::f32s::splat(simd, 0.0), S::f32s::splat(simd, 0.0)); C];
-    for (number, vector) in vectors.iter_mut().enumerate() {
-        *vector = lanes_of::<S, C, SIZE>(simd, number, pass, canvas.plane_stride.is_some(), lane_len);
+    let spread =
+        Spread { lanes, channels: C, element_len: SIZE, lane_len, planar: canvas.plane_stride.is_some() };
+    let affine = pass.affine.unwrap_or_default();
+    if tables.made_for.0 != spread || tables.made_for.1 != affine {
+        tables.make(spread, hflip, affine);
+    }
+    for (vector, (pick, scale, shift)) in vectors.iter_mut().zip(&tables.vectors) {
+        *vector = (
+            load(simd, pick, 0),
+            S::f32s::from_slice(simd, &scale[..lanes]),
+            S::f32s::from_slice(simd, &shift[..lanes]),
+        );
     }
     let upper_halves = S::u8s::from_fn(simd, |byte| ((byte / 2 * 4 + 2 + byte % 2) % S::u8s::LEN) as u8);
 
@@ -95,7 +125,10 @@ fn rows<S: Simd, const C: usize, const SIZE: usize>(
     let offsets = canvas.bytes.as_ptr().addr() | row_stride | vector_step | (last * pixel_step);
     let (stream, bytes) =
         (canvas.is_large && out_len >= 16 && offsets.is_multiple_of(out_len), &mut *canvas.bytes);
-    let ahead = rows_ahead(plane.width * C * SIZE) * plane.stride as isize * if vflip { -1 } else { 1 };
+    let ahead = match plane.height {
+        1 => 4 * WRITE_AHEAD,
+        _ => rows_ahead(plane.width * C * SIZE) * plane.stride as isize * if vflip { -1 } else { 1 },
+    };
     for y in 0..plane.height {
         let row = &plane.bytes[if vflip { plane.height - 1 - y } else { y } * plane.stride..];
         for step in 0..plane.width.div_ceil(lanes) {

@@ -43,7 +43,7 @@ pub(crate) fn level() -> Level {
 ///
 /// By itself it foresees neither flipped rows, nor the next page, nor the next shuffled sample.
 #[inline(always)]
-pub(super) fn prefetch(bytes: &[u8], offset: isize) {
+pub(crate) fn prefetch(bytes: &[u8], offset: isize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and cannot fault.
     unsafe {

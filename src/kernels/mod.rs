@@ -15,7 +15,7 @@ mod tests;
 
 pub(crate) use convert::cast;
 pub(crate) use copy::{copy_rows, gather};
-pub(crate) use lanes::level;
+pub(crate) use lanes::{level, prefetch};
 pub(crate) use recipe::Canvas;
 pub use recipe::{Normalize, Recipe, Scratch};
 pub(crate) use sums::band_sums;

@@ -25,6 +25,7 @@ pub struct Normalize {
 pub struct Scratch {
     resizer: Resizer,
     rows: RowScratch,
+    tables: [fused::Tables; 2],
 }
 
 #[derive(Default)]
@@ -206,7 +207,15 @@ impl Recipe {
         affine.clear();
         affine.extend(self.affine.iter().cycle().take(channels));
         let pass = Pass { hflip, vflip, to: self.to, affine: (!affine.is_empty()).then_some(&affine) };
-        if !fused::run(self.level, &plane, &pass, &mut canvas) {
+        // Rows that lie back to back on both sides are one long row, which spares the work at the ends of each.
+        let packed = plane.stride == plane.width * plane.pixel_len()
+            && canvas.row_stride == plane.width * canvas.planes(channels, self.to).1;
+        let joined = if packed && !hflip && !vflip {
+            Plane { height: 1, width: plane.height * plane.width, ..plane }
+        } else {
+            plane
+        };
+        if !fused::run(self.level, &joined, &pass, &mut canvas, &mut scratch.tables) {
             self.row_by_row(&plane, &pass, &mut canvas, &mut scratch.rows);
         }
         scratch.rows.affine = affine;

@@ -194,18 +194,12 @@ mod linux {
         (usage.ru_inblock + usage.ru_majflt) as u64
     }
 
-    /// Starts writing `range` to the disk, so that a later sync has little left to wait for.
+    /// Makes writes to `file` go around the page cache, or through it again.
     #[cfg(feature = "write")]
-    pub(crate) fn start_writeback(file: &File, range: Range<usize>) {
-        // SAFETY: the call takes no pointers.
-        unsafe {
-            libc::sync_file_range(
-                file.as_raw_fd(),
-                range.start as _,
-                range.len() as _,
-                libc::SYNC_FILE_RANGE_WRITE,
-            )
-        };
+    pub(crate) fn set_direct(file: &File, direct: bool) -> io::Result<()> {
+        let mut flags = rustix::fs::fcntl_getfl(file)?;
+        flags.set(rustix::fs::OFlags::DIRECT, direct);
+        Ok(rustix::fs::fcntl_setfl(file, flags)?)
     }
 }
 
@@ -220,7 +214,9 @@ mod plain {
     pub(crate) fn keep_freed_memory() {}
     pub(crate) fn prefer_huge_pages(_: &memmap2::MmapMut) {}
     #[cfg(feature = "write")]
-    pub(crate) fn start_writeback(_: &File, _: Range<usize>) {}
+    pub(crate) fn set_direct(_: &File, _: bool) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     pub(crate) fn populate(_: &memmap2::Mmap, _: Range<usize>) -> io::Result<()> {
         Ok(())

@@ -6,7 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{Error, Result};
+use crate::pool::Pool;
+use crate::{Error, Result, sys};
 
 pub(crate) trait Disk: Send + Sync {
     fn write(&self, file: &File, _path: &Path, offset: usize, bytes: &[u8]) -> io::Result<()> {
@@ -65,6 +66,25 @@ impl DiskFile {
 
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         self.disk.write(&self.file, &self.path, offset, bytes).map_err(Error::io(&self.path))
+    }
+
+    /// Writes whole pages straight to the disk, where that is possible and quick.
+    ///
+    /// That takes a fraction of the processor time of going through the page cache, leaves the inputs cached,
+    /// and leaves little for the final sync to wait for.
+    pub fn write_around_cache(&self, offset: usize, pages: &[u8]) -> Result<()> {
+        let mut aligned = Pool::shared().take(pages.len())?;
+        // A network is too slow to wait for at every write.
+        if !sys::is_remote(&self.file) && sys::set_direct(&self.file, true).is_ok() {
+            aligned.copy_from_slice(pages);
+            let written = self.disk.write(&self.file, &self.path, offset, &aligned);
+            sys::set_direct(&self.file, false).map_err(Error::io(&self.path))?;
+            match written {
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
+                written => return written.map_err(Error::io(&self.path)),
+            }
+        }
+        self.write(offset, pages)
     }
 
     pub fn set_len(&self, len: usize) -> Result<()> {

@@ -3,15 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 use super::disk::DiskFile;
+use crate::Result;
 use crate::format::{PAGE, Region};
-use crate::{Result, sys};
 
 /// Bytes that a spooled stream gathers before they are written. There may be thousands of streams.
 const SPOOL_BUFFER: usize = 32 << 10;
 /// Bytes that the body gathers before they are written, and that are copied at a time.
-const BODY_BUFFER: usize = 1 << 20;
-/// Bytes written between two requests to start writing back.
-const WRITEBACK: usize = 8 << 20;
+const BODY_BUFFER: usize = 4 << 20;
+/// This much of a store is written through the page cache, so that a small one is warm when it is done.
+const CACHED: usize = 32 << 20;
 
 /// The file that holds the streams' bytes, interleaved.
 pub(super) struct Spool {
@@ -150,14 +150,12 @@ impl Body {
         let checksums: Vec<u8> =
             pages.chunks(PAGE).flat_map(|page| crc32fast::hash(page).to_le_bytes()).collect();
         self.checksums.append(spool, &checksums)?;
-        file.write(self.written, pages)?;
-        self.written += pages.len();
-        if self.written.is_multiple_of(WRITEBACK) {
-            sys::start_writeback(&file.file, self.written - WRITEBACK..self.written);
-            // Reusing the pages of what has reached the disk is quicker than taking new ones, and leaves the inputs cached.
-            let behind = |steps| self.written.saturating_sub(steps * WRITEBACK);
-            sys::evict(&file.file, behind(16)..behind(4));
+        if self.written >= CACHED && pages.len() >= BODY_BUFFER / 4 {
+            file.write_around_cache(self.written, pages)?;
+        } else {
+            file.write(self.written, pages)?;
         }
+        self.written += pages.len();
         Ok(())
     }
 

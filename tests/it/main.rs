@@ -4,9 +4,9 @@ mod damage;
 mod edges;
 mod forgery;
 mod frozen;
+mod loader;
 #[cfg(feature = "convert")]
 mod merge;
 mod readings;
-mod loader;
 mod round_trip;
 mod scale;
