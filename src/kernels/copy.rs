@@ -4,6 +4,7 @@ use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
 use super::lanes::{end_stream, level, prefetch, rows_ahead, store};
+use crate::format::Run;
 
 /// How many bytes ahead of a copy its source is asked for.
 const AHEAD: usize = 4096;
@@ -56,6 +57,19 @@ pub(crate) fn copy_rows(
     let ahead = rows_ahead(len) * from_stride as isize;
     dispatch!(level(), simd => for row in 0..rows {
         copy(simd, &from[row * from_stride..][..len], &mut to[row * to_stride..][..len], ahead);
+    });
+}
+
+/// Copies the rows of a run to `to`, and meanwhile prefetches those of the run that comes `next`.
+pub(crate) fn copy_run(run: &Run, from: &[u8], to: &mut [u8], to_stride: usize, next: &Run) {
+    let distance = next.start.wrapping_sub(run.start) as isize;
+    dispatch!(level(), simd => for row in 0..run.rows.max(next.rows) {
+        if row < next.rows {
+            (0..next.row_len).step_by(64).for_each(|at| prefetch(from, distance + (row * next.stride + at) as isize));
+        }
+        if row < run.rows {
+            copy(simd, &from[row * run.stride..][..run.row_len], &mut to[row * to_stride..][..run.row_len], 0);
+        }
     });
 }
 

@@ -14,7 +14,7 @@ mod taps;
 mod tests;
 
 pub(crate) use convert::cast;
-pub(crate) use copy::{copy_rows, gather};
+pub(crate) use copy::{copy_rows, copy_run, gather};
 pub(crate) use lanes::{level, prefetch};
 pub(crate) use recipe::Canvas;
 pub use recipe::{Normalize, Recipe, Scratch};

@@ -17,7 +17,7 @@ use crate::pool::Pool;
 use crate::{Error, Result, sys};
 
 /// Threads that wait for the disk, which is fast only with many requests under way.
-const READERS: usize = 16;
+const READERS: usize = 32;
 /// A caller that comes back for the next batch within this time fills batches itself, in the place of the last
 /// thread: putting it to sleep and waking it again would cost more than it spends elsewhere.
 const QUICK: Duration = Duration::from_micros(200);

@@ -33,18 +33,18 @@ pub(super) struct Prefetched {
 /// Reads fields of small samples from start to end, beside the exact reads.
 ///
 /// A disk gives many times more in order than in scattered pages, and an epoch will want all of them. Giving the
-/// sweep about as much of the disk's time as the exact reads take is never far from the better of the two.
+/// sweep a fixed share of the disk's time slows the start a little, and ends the scattered reads far sooner.
 #[derive(Default)]
 pub(super) struct Sweep(AtomicUsize);
 
 impl Sweep {
-    /// What a disk reads in order in the time of one scattered read; samples of half that are small.
-    const STEP: usize = 32 << 10;
+    /// What a disk reads in order in a fraction of the time of one scattered read. Samples up to this are small.
+    const STEP: usize = 16 << 10;
 
     fn advance(&self, plan: &BatchPlan, reads: usize) {
         let start = self.0.fetch_add(reads * Self::STEP, Relaxed);
         for strided in
-            plan.array_fields().filter_map(Field::strided).filter(|strided| strided.len <= Self::STEP / 2)
+            plan.array_fields().filter_map(Field::strided).filter(|strided| strided.len <= Self::STEP)
         {
             let Some(all) = strided.region() else { continue };
             let next = all.end.min(all.start + start)..all.end.min(all.start + start + reads * Self::STEP);

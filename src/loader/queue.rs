@@ -10,7 +10,7 @@ use crate::batch::{Batch, Pending};
 use crate::{Error, Result};
 
 /// How many bytes reading runs ahead of filling, and at most how many steps.
-const AHEAD_BYTES: usize = 32 << 20;
+const AHEAD_BYTES: usize = 56 << 20;
 const AHEAD_STEPS: usize = 64;
 /// Drawing may itself read from the disk, so that always runs this many steps ahead.
 const DRAWN_STEPS: usize = 16;

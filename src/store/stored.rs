@@ -137,9 +137,14 @@ impl<'a> Stored<'a> {
     /// Copies `rect` of a frame to `out`, whose rows are `stride` bytes apart.
     pub fn copy(&self, frame: usize, rect: Rect, out: &mut [u8], stride: usize) -> Result<()> {
         let grid = self.grid();
-        for run in self.entry.layout.runs(grid, frame, rect) {
+        let mut runs = self.entry.layout.runs(grid, frame, rect).peekable();
+        while let Some(run) = runs.next() {
             let to = &mut out[(run.y - rect.y) * stride + (run.x - rect.x) * grid.pixel_len..];
-            kernels::copy_rows(self.read(run.span())?, run.stride, to, stride, run.rows, run.row_len);
+            let from = self.read(run.span())?;
+            match runs.peek() {
+                Some(next) => kernels::copy_run(&run, from, to, stride, next),
+                None => kernels::copy_rows(from, run.stride, to, stride, run.rows, run.row_len),
+            }
         }
         Ok(())
     }
