@@ -8,6 +8,7 @@ still makes the frozen bytes, and that reelstore's writer makes the same.
 
 import hashlib
 import json
+import math
 import struct
 import sys
 import zlib
@@ -168,7 +169,7 @@ def write(path: Path, count: int, fields: list[Field], extra: bytes = b"", **mor
     if split := by_name.get("split"):
         splits = ["" if i is None else split.attributes["names"][i] for i in split.samples]
     described = {name: f.all_attributes(splits) for name, f in sorted(by_name.items())}
-    attributes = {"fields": {name: found for name, found in described.items() if found}}
+    attributes: dict[str, Any] = {"fields": {name: found for name, found in described.items() if found}}
     attributes |= {"options": {}, "skipped": [], "user": {}} | more
     regions = region(words(*order), PAGE) + region(compact(attributes).encode(), 8)
     body.extend(bytes(-len(body) % PAGE))
@@ -202,12 +203,12 @@ def compact(value: Any) -> str:
 
 
 def ramp(*shape: int, levels: int = 251) -> Array:
-    return (np.arange(np.prod(shape, dtype=int)) * 7 % levels).reshape(shape)
+    return np.reshape(np.arange(math.prod(shape)) * 7 % levels, shape)
 
 
 def patches(*shape: int) -> Array:
     """A mask of 0 to 3 in patches that line up with neither tiles nor blocks."""
-    return np.array(sum(axis // 29 if axis.max() > 9 else axis for axis in np.indices(shape))) % 4
+    return np.array(sum(axis // 29 if axis.max() > 9 else axis for axis in np.indices(shape)) % 4)
 
 
 def main(folder: Path) -> None:

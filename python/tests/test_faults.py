@@ -60,6 +60,17 @@ class Job:
             time.sleep(0.0005)
         return process
 
+    def start_and_pause(self, target):
+        """A build that is stopped before it has replaced the target."""
+        while True:
+            process = self.start_writing(target)
+            process.send_signal(signal.SIGSTOP)
+            if self.state(target) == "old":
+                return process
+            process.send_signal(signal.SIGCONT)
+            process.communicate()
+            target.write_bytes(self.old)
+
     def state(self, target):
         content = target.read_bytes()
         return "old" if content == self.old else "new" if content == self.new else "neither"
@@ -89,15 +100,17 @@ def test_builds_killed_at_random_moments_leave_old_or_new_and_go_on_to_the_same_
     with job.start_writing(target) as process:
         start = time.monotonic()
     duration, rng, killed = time.monotonic() - start, random.Random(0), 0
-    for _ in range(KILLS):
+    while killed < KILLS:
         target.write_bytes(job.old)
         with job.start_writing(target) as process:
             time.sleep(rng.uniform(0, duration))
             process.kill()
         assert process.returncode in (0, -signal.SIGKILL)
         assert job.state(target) in (["old", "new"] if process.returncode else ["new"])
-        killed += process.returncode != 0
-    assert killed
+        if process.returncode:
+            killed += 1
+        else:
+            duration *= 0.8
     finish(job, target)
 
 
@@ -119,8 +132,7 @@ def test_a_build_that_runs_out_of_room_keeps_the_old_store_and_can_go_on(job, ta
 def test_a_second_build_of_one_target_is_refused_and_does_not_disturb_the_first(job, target, cli):
     link = target.parent / "link.reel"
     link.symlink_to(target)
-    with job.start_writing(target) as first:
-        first.send_signal(signal.SIGSTOP)
+    with job.start_and_pause(target) as first:
         try:
             for name in (target, link):
                 refused = cli("build", *job.small, "--force", "-o", name, status=1)
