@@ -76,8 +76,8 @@ def _is_only_attributes(value: Any) -> bool:
     kind = type(value)
     if hasattr(kind, "__setstate__") or not hasattr(value, "__dict__") or callable(value):
         return False
-    reduced: Sequence[Any] = value.__reduce_ex__(4)
-    make, arguments, state, *items = [*reduced, None, None]
+    reduced: list[Any] = [*value.__reduce_ex__(4), None, None]
+    make, arguments, state, *items = reduced
     plain = make is copyreg.__newobj__ and len(arguments) == 1  # type: ignore[attr-defined]
     return plain and type(state) is dict and state.keys() == vars(value).keys() and not any(items)
 
