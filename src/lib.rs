@@ -1,4 +1,6 @@
 //! Decode images and video once into one memory-mapped file, and train from it.
+//!
+#![doc = include_str!("../docs/rust.md")]
 
 #[cfg(not(all(unix, target_endian = "little", target_pointer_width = "64")))]
 compile_error!("reelstore needs a 64-bit little-endian Unix system");

@@ -11,7 +11,7 @@ use crate::{Field, Result, sys};
 
 /// Data within this share of the available memory is cached whole; of more, the second share is.
 const FITS: f64 = 0.9;
-const KEPT: f64 = 0.85;
+const KEPT: f64 = 0.88;
 /// Less data than this is taken to fit without asking the system.
 const SURELY_FITS: u64 = 64 << 20;
 /// A field is cut into this many stretches, each kept or not as a whole.
@@ -155,6 +155,6 @@ mod tests {
         assert_eq!(total([&train, &train, &val].into_iter()), (90, 1));
         assert_eq!(total([&train, &demand("image", 3, 100), &demand("mask", 1, 30)].into_iter()), (130, 2));
         assert_eq!(Kept::within(1000.0, FITS, KEPT, 800, 1), Kept(1.0));
-        assert_eq!(Kept::within(1000.0, FITS, KEPT, 1600, 50), Kept(0.5));
+        assert_eq!(Kept::within(1000.0, FITS, KEPT, 1600, 80), Kept(0.5));
     }
 }

@@ -82,25 +82,7 @@ struct Progress {
 /// Batches of a store, epoch after epoch, made on the loader's own threads.
 ///
 /// Order and draws depend only on the store, the options, the epoch and the position: not on threads or caches.
-///
-/// ```no_run
-/// use reelstore::{Axes, BatchOptions, Clip, Crop, DType, Loader, LoaderOptions, Store};
-///
-/// let train = Store::open("data.reel")?.split("train")?;
-/// let options = LoaderOptions {
-///     batch_size: 8,
-///     shuffle: true,
-///     clip: Some(Clip::new(16)),
-///     crop: Some(Crop::Random((224, 224))),
-///     batch: BatchOptions { dtype: DType::F32.into(), axes: Some(Axes::Cthw), ..Default::default() },
-///     ..Default::default()
-/// };
-/// for batch in &Loader::new(&train, options)? {
-///     let batch = batch?;
-///     let clips: &[f32] = batch.array("frames")?.as_slice()?;
-/// }
-/// # Ok::<(), reelstore::Error>(())
-/// ```
+/// The [crate's documentation](crate) has an example.
 pub struct Loader {
     shared: Arc<Shared>,
     progress: Arc<Mutex<Progress>>,
