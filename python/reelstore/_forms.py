@@ -43,7 +43,9 @@ def form_options(
 ) -> dict[str, Any]:
     """The entries of the extension's options that `Store.batch` and loaders share."""
     dtype = _per_field(dtype, dtype_name)
-    if not has_bfloat16 and {"bfloat16", "bf16"} & set(dtype.values() if isinstance(dtype, dict) else [dtype]):
+    if not has_bfloat16 and {"bfloat16", "bf16"} & set(
+        dtype.values() if isinstance(dtype, dict) else [dtype]
+    ):
         raise ValueError("numpy has no bfloat16; use reelstore.torch.Loader, or float16")
     return {
         "fields": None if fields is None else [fields] if isinstance(fields, str) else list(fields),

@@ -145,7 +145,9 @@ class Store:
         ignore: int | None = None,
     ) -> Batch:
         """The samples with these indices or keys, stacked and padded as a `Loader` does it."""
-        return self._native.batch(self._indices(samples), form_options(fields, dtype, normalize, axes, ignore))
+        return self._native.batch(
+            self._indices(samples), form_options(fields, dtype, normalize, axes, ignore)
+        )
 
     def _indices(self, samples: Iterable[Any]) -> NDArray[np.int64]:
         if isinstance(samples, str):
