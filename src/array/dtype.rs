@@ -154,6 +154,7 @@ pub trait Element: Pod + PartialEq + Send + Sync {
 
 macro_rules! elements {
     ($($t:ty: $dtype:ident),+; $widen:expr, $narrow:expr, $to_int:expr, $from_int:expr) => {$(
+        #[allow(clippy::unnecessary_cast, reason = "each cast is needed for all types but one")]
         impl Element for $t {
             const DTYPE: DType = DType::$dtype;
             #[inline(always)]

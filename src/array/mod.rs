@@ -11,6 +11,7 @@ pub(crate) use dtype::with_element;
 pub use dtype::{DType, Element};
 pub use geometry::{Geometry, Size, centered, scale_short_side};
 pub use owned::Array;
+#[cfg(feature = "write")]
 pub(crate) use owned::checked_shape;
 pub use plane::Plane;
 pub use shape::{MAX_DIMS, Shape};

@@ -30,9 +30,9 @@ pub(super) fn run(_: Args) -> Result<()> {
     say("\n$ reelstore build data/ -o data.reel");
     let started = Instant::now();
     let plan =
-        Plan::new(Options { folder: Some(folder), output: output.clone(), ..Default::default() }, &|_| {})?;
+        Plan::new(Options { folder: Some(folder), output: output.clone(), ..Default::default() }, |_| {})?;
     say(&plan);
-    plan.run(&|_| {})?;
+    plan.run(|_| {})?;
     let rate = frames as f64 / started.elapsed().as_secs_f64();
     say(format_args!("\nBuilt     {} a second", counted(rate as usize, "frame")));
 

@@ -89,12 +89,14 @@ pub struct Loader {
 }
 
 impl Shared {
-    /// Starts reading what every draw looks at: the indexes, and the columns that are small enough to read whole.
+    /// Starts reading what every draw looks at, as far as it is small enough to read whole: indexes and columns.
     fn request_indexes(&self) {
-        const SMALL: u64 = 64 << 20;
-        self.plan.array_fields().for_each(Field::request_index);
-        self.plan.small_fields().filter(|field| field.data_len() < SMALL).for_each(Field::request_column);
+        const SMALL: u64 = 32 << 20;
+        self.plan.array_fields().filter(|field| field.index_len() < SMALL).for_each(Field::request_index);
+        let columns = self.plan.small_fields().filter(|field| field.index_len() + field.data_len() < SMALL);
+        columns.for_each(Field::request_column);
     }
+
     /// Fails if a file was truncated, before a read of its map could kill the process.
     fn check_files(&self) -> Result<()> {
         // With many files this would cost more than the work that it guards.

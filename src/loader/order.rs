@@ -20,6 +20,9 @@ const MAX_ITEMS: usize = 1 << 56;
 /// With `bucket`, this many steps' items are sorted by length together. More would pad less and mix less.
 const BUCKET_STEPS: usize = 64;
 
+/// A sample and one of its windows.
+type Item = (usize, usize);
+
 /// What the generators of an epoch are for.
 enum Purpose {
     Order,
@@ -96,7 +99,7 @@ impl Items {
 
     /// The sample and window of an item, counted in stored order, pass after pass.
     #[inline]
-    pub fn get(&self, item: usize) -> (usize, usize) {
+    pub fn get(&self, item: usize) -> Item {
         let Some(reach) = &self.reach else {
             return (if item < self.samples { item } else { item % self.samples }, 0);
         };
@@ -147,7 +150,7 @@ pub(super) struct Order {
     permutation: Permutation,
     global_batch: usize,
     /// The last stretch that was sorted by length: its number and its items.
-    sorted: Mutex<Option<(usize, Arc<[(usize, usize)]>)>>,
+    sorted: Mutex<Option<(usize, Arc<[Item]>)>>,
 }
 
 impl Order {
@@ -162,7 +165,7 @@ impl Order {
         self.random.derive(Purpose::Draws as u64)
     }
 
-    fn unbucketed(&self, positions: Range<usize>) -> Vec<(usize, usize)> {
+    fn unbucketed(&self, positions: Range<usize>) -> Vec<Item> {
         let items = &*self.items;
         let Some(weights) = &items.weights else {
             let mut numbers: Vec<usize> = positions.collect();
@@ -182,7 +185,7 @@ impl Order {
     }
 
     /// The sample and window at each of these positions.
-    pub fn at(&self, positions: Range<usize>) -> Result<Vec<(usize, usize)>> {
+    pub fn at(&self, positions: Range<usize>) -> Result<Vec<Item>> {
         let Some(field) = &self.items.bucket else { return Ok(self.unbucketed(positions)) };
         // A last, short step is left unsorted: else whatever is dropped from it would always be the longest.
         let (full, stretch) =
@@ -199,7 +202,7 @@ impl Order {
         Ok(found)
     }
 
-    fn sorted(&self, field: &Field, number: usize, positions: Range<usize>) -> Result<Arc<[(usize, usize)]>> {
+    fn sorted(&self, field: &Field, number: usize, positions: Range<usize>) -> Result<Arc<[Item]>> {
         let mut last = self.sorted.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, sorted)) = last.as_ref().filter(|(known, _)| *known == number) {
             return Ok(sorted.clone());

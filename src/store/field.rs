@@ -94,6 +94,11 @@ impl Field {
         self.entries().map(|(_, entry)| entry.data.len() as u64).sum()
     }
 
+    /// The bytes that the samples' index rows take in the files.
+    pub(crate) fn index_len(&self) -> u64 {
+        self.entries().map(|(_, entry)| entry.index.len() as u64).sum()
+    }
+
     pub(super) fn attributes_by_file(&self) -> impl Iterator<Item = Result<Option<&FieldAttributes>>> {
         self.store.attributes_by_file().map(|attributes| Ok(attributes?.fields.get(self.name())))
     }
