@@ -44,7 +44,9 @@ class Case:
     def store(self, bench: Bench) -> Path:
         sample_bytes = math.prod(self.shape) * np.dtype(self.stored).itemsize
         count = max(2 * self.batch, bench.data.scaled(STORE_BYTES, 1e6) // sample_bytes)
-        frames, (height, width) = (1, self.shape[:2]) if len(self.shape) < 4 else (self.shape[0], self.shape[1:3])
+        frames, (height, width) = (
+            (1, self.shape[:2]) if len(self.shape) < 4 else (self.shape[0], self.shape[1:3])
+        )
 
         def sample(number: int) -> dict:
             pixels = bench.data.video(number, frames, height, width)
@@ -134,7 +136,10 @@ def workload(case: Case, bench: Bench) -> Workload:
         path = case.store(bench)
         yield from warm(brief, output, source(path), path)
 
-    contenders = [Contender(OURS, partial(timings, case.ours)), Contender("torch", partial(timings, case.plain))]
+    contenders = [
+        Contender(OURS, partial(timings, case.ours)),
+        Contender("torch", partial(timings, case.plain)),
+    ]
     about = f"{case.stored} {case.role}s of {case.shape} to {case.dtype} {case.axes} batches of {shape}"
     return Workload(about, "GB/s written", contenders, [Ratio(1)])
 
