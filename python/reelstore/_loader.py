@@ -1,6 +1,7 @@
 """The loader of numpy batches."""
 
 import json
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -20,6 +21,21 @@ class Sampler:
         self.set_epoch = set_epoch
 
 
+def _warn_of_unscaled_means(store: Store, options: Mapping[str, Any]) -> None:
+    """Other libraries take means in 0..255, which here would turn every picture almost flat."""
+    normalize = options["normalize"]
+    if normalize is None:
+        return
+    if not isinstance(normalize, dict):
+        normalize = dict.fromkeys(options["fields"] or store.fields, normalize)
+    for name, (mean, _) in normalize.items():
+        field = store.fields[name]
+        if field.role == "image" and field.dtype.kind == "u" and min(mean) > 1:
+            top = np.iinfo(field.dtype).max
+            advice = f"{name!r} is scaled to 0..1 first, so divide mean and std by {top}"
+            warnings.warn(f"normalize has a mean of {mean}, but {advice}", stacklevel=3)
+
+
 class Loader:
     """Shuffled, augmented batches of a store, as dicts of numpy arrays, made on the loader's own threads.
 
@@ -35,7 +51,7 @@ class Loader:
         crop: A crop, a `Resize`, or `[Resize, crop]`. One draw serves all images and masks of a sample.
         hflip: The probability of mirroring left and right; `vflip` likewise.
         dtype: For image fields, where a float type scales integers to 0..1; or a dict by field.
-        normalize: `(mean, std)` for image fields, or a dict by field.
+        normalize: `(mean, std)` in 0..1 units for image fields, or a dict by field.
         axes: The order of an image field's axes.
         ignore: Overrides the masks' own "not labelled" value.
         threads: By default this rank's share of the cores.
@@ -74,7 +90,8 @@ class Loader:
         world_size: int = 1,
     ) -> None:
         if not isinstance(store, Store):
-            raise TypeError(f"a loader needs a store from reelstore.open, not {store!r}")
+            hint = "; pass its .store" if isinstance(getattr(store, "store", None), Store) else ""
+            raise TypeError(f"a loader needs a store from reelstore.open, not {store!r}{hint}")
         if weights is not None and not isinstance(weights, str):
             weights = np.array(weights, dtype=np.float64)
             if weights.ndim != 1:
@@ -105,6 +122,7 @@ class Loader:
             ),
         }
         self._open()
+        _warn_of_unscaled_means(store, self._options)
 
     def _open(self) -> None:
         self._native = _native.Loader(self.store._native, self._options, type(self)._from_bfloat16_bits)

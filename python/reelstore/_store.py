@@ -54,7 +54,16 @@ class Store:
     def __getitem__(self, sample: Sample | slice) -> dict[str, Any] | Store:
         if isinstance(sample, slice):
             return self.select(np.arange(*sample.indices(len(self))))
-        return self._native.sample(sample)
+        if isinstance(sample, list | tuple):
+            raise TypeError("a store takes one index, key or slice; for several, use select() or batch()")
+        try:
+            return self._native.sample(sample)
+        except KeyError as error:
+            if isinstance(sample, str) and sample in self.fields:
+                raise KeyError(f"{error.args[0]}; for the field, use .fields[{sample!r}]") from None
+            if isinstance(sample, str) and sample in self.splits:
+                raise KeyError(f"{error.args[0]}; for the split, use .split({sample!r})") from None
+            raise
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return map(self._native.sample, range(len(self)))
@@ -78,7 +87,7 @@ class Store:
         first, *others = self.paths
         where = f"{first!r} and {len(others)} more" if others else repr(first)
         fields = "".join(f"\n  {field._summary()}" for field in self.fields.values())
-        return f"<Store of {len(self)} samples in {where}{fields}>"
+        return f"<Store of {len(self)} sample{'s' * (len(self) != 1)} in {where}{fields}>"
 
     @cached_property
     def fields(self) -> Mapping[str, Field]:
@@ -218,7 +227,9 @@ class Field:
         if not isinstance(index, tuple | slice):
             return self._native.get(index)
         if isinstance(index, slice) or not index or isinstance(index[0], slice):
-            raise TypeError("a field is indexed one sample at a time; Store.batch stacks several")
+            raise TypeError(
+                "a field is indexed one sample at a time, as in field[0, 10:20]; Store.batch stacks several"
+            )
         sample, shape = index[0], self._native.shape_of(index[0])
         if shape is None or len(index) == 1:
             return self._native.get(sample)

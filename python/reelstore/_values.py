@@ -11,6 +11,7 @@ Array: TypeAlias = NDArray[Any]
 _STORED_AXES = {"image": "THWC", "mask": "THW"}
 _AXES = ("HW", "THW", "HWC", "CHW", "THWC", "TCHW", "CTHW")
 _MOST_COLOURS = 4
+_LEAST_SIDE = 16
 # numpy takes microseconds to work out a dtype's name.
 _NAMES = {dtype: dtype.name for dtype in map(np.dtype, "?BbHhIiqefd")}
 
@@ -90,6 +91,15 @@ def image_axes(shape: tuple[int, ...], *, torch: bool) -> str:
         f"it is not clear where the channels are in an image of shape {shape}; "
         f'pass axes="{time}CHW" or axes="{time}HWC"'
     )
+
+
+def refuse_channels(shape: tuple[int, ...], *, picture: bool) -> None:
+    """Raises for a mask that is an `HWC` picture, which would pass for `THW` frames a few pixels wide."""
+    if len(shape) == 3 and (picture or (shape[2] <= _MOST_COLOURS and min(shape[:2]) >= _LEAST_SIDE)):
+        raise ValueError(
+            f"a mask is HW or THW, but the shape {shape} ends in channels; give one value a pixel, "
+            "as mask[..., 0] does, or name the axes THW if these are frames"
+        )
 
 
 def _stored(axes: str, role: str) -> str:

@@ -241,6 +241,8 @@ class Writer:
         if role == "image":
             torch = _values.is_tensor(value)
             axes = axes or ("HWC"[: array.ndim] if picture else _values.image_axes(array.shape, torch=torch))
+        elif role == "mask" and not axes:
+            _values.refuse_channels(array.shape, picture=picture)
         if axes and role in ("image", "mask"):
             array = _values.to_stored_axes(array, axes, role)
         if known is None:

@@ -358,7 +358,7 @@ fn check_options(store: &Store, options: &BatchOptions, chosen: &[(Field, bool)]
     if let Some(axes) = options.axes {
         require!(
             images().any(|image| image.shape().len() == axes.name().len()),
-            "axes {axes} fit no image field; the image fields are {:?}",
+            "axes {axes} fit no image field (sequences need a T, stills none); the image fields are {:?}",
             images().collect::<Vec<_>>()
         );
     }

@@ -53,7 +53,7 @@ pub(super) struct Args {
     /// A mask drawn from COCO, LabelMe or plain contours in JSON
     #[arg(long, value_name = "NAME=FILE|PATTERN", help_heading = "Fields")]
     polygons: Vec<Named<Pattern>>,
-    /// A CSV, JSON Lines, xlsx or list file whose rows are joined to the samples
+    /// A CSV, JSON Lines, xlsx or list file whose rows are joined to the samples; repeat it for each file
     #[arg(long, value_name = "FILE", help_heading = "Fields")]
     table: Vec<PathBuf>,
     /// The tables' column that names the samples [default: the one that fits]

@@ -220,6 +220,9 @@ fn no_match(pattern: &Pattern) -> Error {
     let base = pattern.base();
     if !base.as_os_str().is_empty() && !base.is_dir() {
         let _ = write!(message, ": there is no folder {}", base.display());
+    } else if pattern.is_literal() && Path::new(&pattern.to_string()).is_dir() {
+        let files = Path::new(&pattern.to_string()).join("{id}.*");
+        let _ = write!(message, ", which is a folder; name its files, as in '{}'", files.display());
     }
     let nearest = walk::nearest(pattern);
     if !nearest.is_empty() {

@@ -127,7 +127,7 @@ impl<'a> Judge<'a> {
                 let resize = if field.purpose == Purpose::Tensor { "" } else { " or pass --resize HxW" };
                 return refuse(&format!(
                     "it is {}, but the frames before it are {}; fix the file{resize}. If each file is a \
-                     sample of its own, pass --each image",
+                     sample of its own, pass --each image or write {{name}} in place of the *",
                     size(header),
                     size(first)
                 ));

@@ -116,7 +116,8 @@ impl Drawer {
         let flips = (options.hflip > 0.0 || options.vflip > 0.0).then_some([options.hflip, options.vflip]);
         require!(
             !pictures.is_empty() || (flips.is_none() && options.crop.is_none() && options.resize.is_none()),
-            "a crop or flip applies to images and masks, and the batch has none"
+            "a crop or flip applies to images and masks, and the batch has none; \
+             a writer or a cache stores arrays as plain tensors unless roles= names them"
         );
         require!(
             options.clip.is_none() || pictures.iter().any(Field::is_sequence),

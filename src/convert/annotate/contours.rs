@@ -21,7 +21,9 @@ pub(super) fn read_all(members: Members) -> Result<Document, String> {
 
 /// Reads a file that has the contours of one sample.
 pub(super) fn read_one(text: &str) -> Result<Document, String> {
-    Ok(document(vec![read_record(text.trim_start()).map_err(|problem| format!("its contours {problem}"))?]))
+    Ok(document(vec![read_record(text.trim_start()).map_err(|problem| {
+        format!("its contours {problem}; a file of several samples has the form {{KEY: {{FRAME: POINTS}}}}")
+    })?]))
 }
 
 fn document(records: Vec<Record>) -> Document {
