@@ -21,6 +21,7 @@ mod pool;
 mod random;
 mod store;
 pub mod sys;
+mod texts;
 mod threads;
 #[cfg(feature = "write")]
 mod writer;

@@ -120,15 +120,17 @@ def test_exif_orientation_can_be_ignored(build):
     same(build("--image", "x={id}.png", "--exif", "ignore")[0]["x"], pixels)
 
 
-def test_an_animation_among_stills_is_kept_whole_or_as_its_first_frame(build):
+def test_an_animation_among_stills_is_kept_whole_or_refused(build):
     still, moving = picture("d/a.png"), noise(3, 12, 16, 3)
     pages = [Image.fromarray(frame) for frame in moving]
     pages[0].save("d/b.tif", save_all=True, append_images=pages[1:])
     store = build("--image", "x=d/{id}.*")
     same(store[0]["x"], still[None])
     same(store[1]["x"], moving)
-    same(build("d", "--each", "image")[1]["image"], moving[0])
-    assert "d/b.tif" in build.said and "first frame" in build.said
+    assert "d/b.tif: it holds several frames" in build.refused("d", "--each", "image")
+    store = build("d", "--each", "image", "--on-error", "skip")
+    assert list(store.keys()) == ["a"]
+    same(store[0]["image"], still)
 
 
 @pytest.mark.parametrize(

@@ -168,11 +168,36 @@ def test_a_column_gets_a_type_that_changes_no_value(data, cells, values):
 
 
 @pytest.mark.parametrize(
+    ("cells", "values"),
+    [(["4.500", "12"], ["4.500", "12"]), (["4.500", "0.25"], [4.5, 0.25]), (["1.5e3", "2"], [1500.0, 2.0])],
+)
+def test_a_point_among_semicolons_is_decimal_only_where_it_cannot_mark_thousands(data, cells, values):
+    data.images("a", "b")
+    assert data.join({"t.csv": "key;x\na;{}\nb;{}\n".format(*cells)})["x"] == values
+
+
+@pytest.mark.parametrize("others", [[], ["a"]])
+def test_accents_that_are_spelled_differently_are_named_as_a_cause(data, others):
+    data.images("cafe\u0301", *others)
+    text = "key,x\n" + "".join(f"{name},1\n" for name in ["caf\u00e9", *others])
+    assert "NFD" in data.run({"t.csv": text}, [], 1).stderr
+
+
+def test_a_long_table_is_joined_row_for_row(build):
+    count = 40_000
+    np.save("x.npy", np.zeros((count, 2)))
+    with open("t.csv", "w") as file:
+        file.write("id,value\n" + "".join(f"{row},{row}.5\n" for row in reversed(range(count))))
+    values = build("--rows", "x=x.npy", "--table", "t.csv").fields["value"]
+    assert [values[row] for row in range(count)] == [row + 0.5 for row in range(count)]
+
+
+@pytest.mark.parametrize(
     ("text", "remark"),
     [
         ("key,x\na,1\nb,2\nc,about 3\n", '"about 3" is not a plain number'),
         ('key,x\na,1\nb,2\nc,"1,234"\n', '"1,234" is not a plain number'),
-        ("key;x\na;1\nb;2\nc;4.500\n", "4.500, whose point is read as a decimal point"),
+        ("key;x\na;1\nb;2\nc;4.500\n", "is text, since the point of 4.500 may mark thousands"),
         ("key,label\na,Cat\nb,dog\nc,cat\n", 'both "Cat" and "cat"'),
     ],
 )

@@ -90,3 +90,30 @@ def test_without_ffmpeg_the_error_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(RefusedError, match="apt-get install ffmpeg"):
         decoded(path)
+
+
+GREY = FRAMES[..., :1].copy()
+KINDS = {
+    "colour": (FRAMES, "rgb24"),
+    "turned": (np.rot90(FRAMES, axes=(1, 2)), "rgb24"),
+    "grey": (GREY, "gray"),
+    "deep": (FRAMES[..., :2].copy().view(np.uint16), "gray16le"),
+}
+
+
+def encode_kinds(*kinds):
+    """Planning opens only the first two of so few videos."""
+    for number, (frames, pixels) in enumerate(map(KINDS.get, kinds)):
+        encode(f"{number}.mkv", "-c:v", "ffv1", frames=frames, pixels=pixels)
+    return "--image", "x={id}.mkv"
+
+
+@pytest.mark.parametrize(("usual", "odd"), [("grey", "colour"), ("colour", "grey"), ("colour", "turned")])
+def test_a_video_unlike_the_first_ones_loses_nothing(build, usual, odd):
+    frames = KINDS[odd][0]
+    assert_same(build(*encode_kinds(usual, usual, odd))[2]["x"], np.repeat(frames, 3 // frames.shape[3], 3))
+
+
+def test_a_deeper_video_than_the_first_ones_is_refused(build):
+    message = build.refused(*encode_kinds("colour", "colour", "deep"))
+    assert "2.mkv" in message and "--dtype" in message

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{BatchArray, Column, Cut, Draw, Texts};
+use super::{BatchArray, Column, Cut, Draw, REPORT_NAMES, Texts};
 use crate::array::DType;
 use crate::error::require;
 use crate::format::Role;
@@ -114,10 +114,8 @@ pub(super) fn integers(
 pub(super) struct Reports([Arc<str>; 4]);
 
 impl Reports {
-    pub const NAMES: [&str; 4] = ["_index", "_frames", "_box", "_flip"];
-
     pub fn new() -> Self {
-        Self(Self::NAMES.map(Arc::from))
+        Self(REPORT_NAMES.map(Arc::from))
     }
 
     /// Adds `_index`, and a column for each part of the cuts that is in use.

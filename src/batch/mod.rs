@@ -13,6 +13,7 @@ pub(crate) use plan::{BatchPlan, Cuts, Pending, Workbench};
 
 use crate::array::{DType, Element, Frames, Geometry, Rect};
 pub use crate::pool::Buffer;
+pub use crate::texts::Texts;
 use crate::{Error, Result, Store, threads};
 
 /// One item of a batch: a sample, and what is taken of its images and masks.
@@ -51,31 +52,14 @@ impl BatchArray {
     }
 }
 
-/// One text for each item of a batch.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Texts {
-    joined: String,
-    ends: Vec<usize>,
-}
-
-impl Texts {
-    fn push(&mut self, text: &str) {
-        self.joined.push_str(text);
-        self.ends.push(self.joined.len());
-    }
-
-    /// The texts in order.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
-        let start = |item: usize| item.checked_sub(1).map_or(0, |before| self.ends[before]);
-        (0..self.ends.len()).map(move |item| &self.joined[start(item)..self.ends[item]])
-    }
-}
+/// The names under which a batch reports its own draw.
+pub(crate) const REPORT_NAMES: [&str; 4] = ["_index", "_frames", "_box", "_flip"];
 
 /// One entry of a [`Batch`].
 pub enum Column {
     /// Numbers, or arrays stacked and padded.
     Array(BatchArray),
-    /// Text.
+    /// One text for each item.
     Text(Texts),
 }
 

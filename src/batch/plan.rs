@@ -119,7 +119,7 @@ impl BatchPlan {
         let padding =
             plan.arrays.iter().filter_map(|array| array.padding.as_ref()).flatten().map(|name| &**name);
         for name in
-            plan.outputs.iter().map(|output| &**plan.name(output)).chain(padding).chain(Reports::NAMES)
+            plan.outputs.iter().map(|output| &**plan.name(output)).chain(padding).chain(super::REPORT_NAMES)
         {
             require!(
                 names.insert(name),

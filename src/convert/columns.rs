@@ -61,7 +61,7 @@ impl Columns {
     /// `taken` holds the names of the array fields. `lookup` is needed if there are tables.
     pub fn new<'a>(
         inputs: &'a Inputs,
-        lookup: Option<&Lookup<'a>>,
+        lookup: Option<Lookup<'a>>,
         taken: &'a mut Vec<String>,
         notes: &mut Vec<String>,
     ) -> Result<(Self, Rowless)> {

@@ -123,6 +123,12 @@ impl<'a> Judge<'a> {
                     "it holds several frames, so it cannot be one frame of a sequence; to make each file \
                      a sample, pass --each image or write {name} in place of the *",
                 );
+            } else if header.count != Count::Still && !inputs.is_sequence(Origin::Files(number)) {
+                return refuse(
+                    "it holds several frames, but the files beside it are stills; save the frame that you \
+                     want as an image, or keep all frames with a pattern in place of --each image, as in \
+                     --image frames='folder/{name}.*'",
+                );
             } else if header.shape != first.shape && stored(header) != stored(first) {
                 let resize = if field.purpose == Purpose::Tensor { "" } else { " or pass --resize HxW" };
                 return refuse(&format!(

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::Pattern;
 use super::annotate::{AnnotationFile, Polygons};
 use super::decode::Rows;
-use super::table::{self, Lookup, Request, SampleName};
+use super::table::{self, Lookup, Names, Request, SampleName};
 
 /// A parser, given a folder for scratch files and its input.
 pub type Target = fn(&Path, &[u8]);
@@ -19,6 +19,16 @@ fn saved(folder: &Path, name: &str, bytes: &[u8]) -> PathBuf {
     let path = folder.join(name);
     fs::write(&path, bytes).expect("the scratch folder is writable");
     path
+}
+
+impl<const N: usize> Names for [SampleName<'_>; N] {
+    fn count(&self) -> usize {
+        N
+    }
+
+    fn name(&self, sample: usize) -> SampleName<'_> {
+        self[sample]
+    }
 }
 
 fn samples() -> [SampleName<'static>; 4] {
@@ -47,7 +57,7 @@ fn table(folder: &Path, input: &[u8]) {
     let (on, key) = [(None, None), (Some("1"), Some("label"))][input.len() % 2];
     let request =
         Request { tables: &tables, on, key, categories: &["kind".into()], taken: &["image".into()] };
-    let Ok(joined) = table::join(&Lookup::new(&samples), &request) else { return };
+    let Ok(joined) = table::join(Lookup::new(&samples), &request) else { return };
     for column in joined.columns.iter().chain(&joined.split) {
         (0..samples.len()).for_each(|sample| _ = column.get(sample));
     }

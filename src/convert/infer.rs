@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::decode::{FileKind, file_kind};
 use super::options::Each;
 use super::pattern::{Pattern, escape};
+use super::table::is_split_name;
 use super::walk;
 use crate::{Error, Result};
 
@@ -14,13 +15,6 @@ use crate::{Error, Result};
 pub(super) struct Inferred {
     pub patterns: Vec<Pattern>,
     pub files: Vec<PathBuf>,
-}
-
-/// Whether a folder's name says that it holds a split, as `train` and `Val2017` do.
-fn is_split_name(name: &str) -> bool {
-    const NAMES: [&str; 8] = ["train", "training", "val", "valid", "validation", "dev", "test", "testing"];
-    let word = name.trim_end_matches(|c: char| c.is_ascii_digit());
-    NAMES.iter().any(|known| known.eq_ignore_ascii_case(word))
 }
 
 /// The samples of one kind that lie at one depth of one top-level folder.

@@ -234,8 +234,7 @@ impl Inputs {
                 let first = *self.headers[field].get(self.samples.files(sample, field).start);
                 match self.frame_files(sample, origin) {
                     Some((_, files)) => Header { count: Count::Exactly(files.len()), ..first },
-                    None if self.sequences[field] => first,
-                    None => Header { count: Count::Still, frame_rate: None, ..first },
+                    None => first,
                 }
             }
             Origin::Rows(field) => self.rows[field].header,
@@ -288,7 +287,7 @@ fn check_row_counts(rows: &[RowFile], samples: &Samples, notes: &mut Vec<String>
     Ok(())
 }
 
-/// Whether a field gets a frame axis. Files of several frames among stills leave a choice, which is noted.
+/// Whether a field gets a frame axis. Under `--each image`, files of several frames among stills are faults.
 fn has_frames(field: &Found, headers: &Headers, each: Each, notes: &mut Vec<String>) -> bool {
     if field.patterns.iter().any(Pattern::has_star) {
         return true;
@@ -299,11 +298,12 @@ fn has_frames(field: &Found, headers: &Headers, each: Each, notes: &mut Vec<Stri
     if count == 0 || count == readable.count() {
         return count > 0;
     }
-    let moving: Examples = moving.map(|file| field.path(file).display().to_string()).collect();
-    let outcome = match each {
-        Each::Image => "only the first frame of each is kept",
-        Each::Video => "so each still is stored as one frame; --each image keeps only first frames",
-    };
-    notes.push(format!("{}: among the stills are files of several frames ({moving}), {outcome}", field.name));
+    if each == Each::Video {
+        let moving: Examples = moving.map(|file| field.path(file).display().to_string()).collect();
+        notes.push(format!(
+            "{}: among the stills are files of several frames ({moving}), so each still is stored as one frame",
+            field.name
+        ));
+    }
     each == Each::Video
 }

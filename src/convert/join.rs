@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::Path;
+use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
 use super::discover::{File, Found};
-use super::table::SampleName;
+use super::table::{Names, SampleName};
 use super::wording::{Examples, counted};
 use crate::Result;
 use crate::error::require;
+use crate::texts::Texts;
 
 /// Every sample that some file stands for, numbered in natural order of `{split}`, then key.
 pub(super) struct Samples {
@@ -22,12 +23,21 @@ pub(super) struct Samples {
     files: Vec<Vec<Range<u32>>>,
     /// The fields that have every capture. A file of any other may serve several samples.
     naming: Vec<usize>,
+    /// What tables call the samples if there are no captures.
+    numbers: OnceLock<Texts>,
 }
 
 impl Samples {
     /// Samples that only have numbers.
     pub fn numbered(len: usize) -> Self {
-        Self { fields: Vec::new(), captures: Vec::new(), len, files: Vec::new(), naming: Vec::new() }
+        Self {
+            fields: Vec::new(),
+            captures: Vec::new(),
+            len,
+            files: Vec::new(),
+            naming: Vec::new(),
+            numbers: OnceLock::new(),
+        }
     }
 
     pub fn join(fields: Vec<Found>, mut captures: Vec<String>, notes: &mut Vec<String>) -> Result<Self> {
@@ -56,7 +66,8 @@ impl Samples {
             }
         }
 
-        let mut samples = Self { len: files[0].len(), fields, captures, files, naming };
+        let mut samples =
+            Self { len: files[0].len(), fields, captures, files, naming, numbers: OnceLock::new() };
         for field in sharing {
             samples.share(field, notes);
         }
@@ -128,19 +139,30 @@ impl Samples {
         self.origin(sample).and_then(|(field, file)| field.capture(file, name))
     }
 
-    /// Calls `with` on what tables and annotations may call each sample.
-    pub fn with_names<T>(&self, with: impl FnOnce(&[SampleName]) -> T) -> T {
-        let unnamed = if self.captures.is_empty() { self.len } else { 0 };
-        let numbers: Vec<String> = (0..unnamed).map(|sample| sample.to_string()).collect();
-        let name = |sample: usize| SampleName {
-            key: self.key(sample).or(numbers.get(sample).map(String::as_str)).unwrap_or(""),
+    fn number(&self, sample: usize) -> &str {
+        let all = || {
+            let mut numbers = Texts::default();
+            (0..self.len).for_each(|sample| numbers.push(&sample.to_string()));
+            numbers
+        };
+        self.numbers.get_or_init(all).get(sample)
+    }
+}
+
+impl Names for Samples {
+    fn count(&self) -> usize {
+        self.len
+    }
+
+    fn name(&self, sample: usize) -> SampleName<'_> {
+        SampleName {
+            key: if self.captures.is_empty() { self.number(sample) } else { self.key(sample).unwrap_or("") },
             split: self.split(sample),
             file: self.origin(sample).and_then(|(field, file)| {
-                let path: &Path = field.files[file].relative();
+                let path = field.files[file].relative();
                 if field.pattern(file).has_star() { path.parent() } else { Some(path) }
             }),
-        };
-        with(&(0..self.len).map(name).collect::<Vec<_>>())
+        }
     }
 }
 

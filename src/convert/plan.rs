@@ -188,20 +188,18 @@ fn join_by_name(inputs: &mut Inputs, notes: &mut Vec<String>) -> Result<(Columns
         return Columns::new(inputs, None, &mut taken, notes);
     }
     let mut digest = inputs.digest.clone();
-    let (polygons, columns) = inputs.samples.with_names(|names| {
-        let lookup = Lookup::new(names);
-        let polygons = inputs.load_polygons(&lookup, &mut digest)?;
-        for (name, polygons) in &polygons {
-            let points = format!("{name}_points");
-            require!(
-                !taken.contains(&points),
-                "the contours of {name} need the name {points}; rename that field"
-            );
-            taken.extend([name.clone()].into_iter().chain(polygons.has_points().then_some(points)));
-            notes.extend(polygons.notes().iter().cloned());
-        }
-        Ok::<_, Error>((polygons, Columns::new(inputs, Some(&lookup), &mut taken, notes)?))
-    })?;
+    let lookup = Lookup::new(&inputs.samples);
+    let polygons = inputs.load_polygons(&lookup, &mut digest)?;
+    for (name, polygons) in &polygons {
+        let points = format!("{name}_points");
+        require!(
+            !taken.contains(&points),
+            "the contours of {name} need the name {points}; rename that field"
+        );
+        taken.extend([name.clone()].into_iter().chain(polygons.has_points().then_some(points)));
+        notes.extend(polygons.notes().iter().cloned());
+    }
+    let columns = Columns::new(inputs, Some(lookup), &mut taken, notes)?;
     (inputs.polygons, inputs.digest) = (polygons, digest);
     Ok(columns)
 }

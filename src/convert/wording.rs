@@ -18,6 +18,17 @@ pub(crate) fn byte_size(bytes: u64) -> String {
     }
 }
 
+/// Lists the first `most` items, each cut to a readable length, and counts the rest.
+pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(most).map(|item| format!("{:.300}", item.to_string())).collect();
+    match items.count() {
+        0 if shown.is_empty() => "nothing".into(),
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
 /// How many there are of something, and the alphabetically first few. Prints as `a, b, c and 9 more`.
 #[derive(Default)]
 pub(crate) struct Examples {

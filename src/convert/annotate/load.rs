@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::shape::{Class, Document, Format, Record};
 use super::{AnnotationFile, Members, Polygons, coco, contours, labelme};
-use crate::convert::table::{Fit, Found, Lookup, listed, text_of};
-use crate::convert::wording::counted;
+use crate::convert::table::{Fit, Found, Lookup, text_of};
+use crate::convert::wording::{counted, listed};
 use crate::{DType, Error, Result};
 
 impl Polygons {
@@ -69,7 +69,7 @@ impl Polygons {
                         continue;
                     }
                     Found::Several(one, other) => {
-                        let [one, other] = [one, other].map(|sample| lookup.samples()[sample].label());
+                        let [one, other] = [one, other].map(|sample| lookup.sample(sample).label());
                         return Err(Error::input(
                             &file.path,
                             format!(
@@ -86,7 +86,7 @@ impl Polygons {
                     }
                     (Some(earlier), std::cmp::Ordering::Equal) => {
                         let (name, first) =
-                            (lookup.samples()[sample].label(), &self.paths[self.records[earlier].0]);
+                            (lookup.sample(sample).label(), &self.paths[self.records[earlier].0]);
                         let problem = format!("{name:?} is annotated twice, here and in {}", first.display());
                         return Err(Error::input(&file.path, problem));
                     }
@@ -101,7 +101,7 @@ impl Polygons {
         let (paths, examples) =
             (listed(self.paths.iter().map(|path| path.display()), 3), listed(&surplus, 5));
         if self.records.is_empty() {
-            let keys = listed(lookup.samples().iter().map(|sample| format!("{:?}", sample.label())), 3);
+            let keys = listed(lookup.samples().map(|sample| format!("{:?}", sample.label())), 3);
             return Err(Error::Invalid(format!(
                 "{paths}: no annotation names a sample: they name {examples}, and the samples are {keys}"
             )));
@@ -162,8 +162,7 @@ impl Polygons {
         self.covered = samples.clone().map(|sample| annotated.contains(&lookup.split_of(sample))).collect();
         let bare: Vec<_> = samples.filter(|&i| self.covered[i] && self.record_of[i].is_none()).collect();
         if !bare.is_empty() {
-            let names =
-                listed(bare.iter().map(|&sample| format!("{:?}", lookup.samples()[sample].label())), 5);
+            let names = listed(bare.iter().map(|&sample| format!("{:?}", lookup.sample(sample).label())), 5);
             self.notes.push(format!("{} without annotations: {names}", counted(bare.len(), "sample")));
         }
     }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
-use super::grid::Texts;
+use crate::texts::Texts;
 
 /// The type of a column.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,9 +67,13 @@ impl Column {
             return Self::category(name, cells);
         }
         let comma = hints.decimal_comma && cells.iter().flatten().any(|cell| proves_decimal_comma(cell));
+        let is_ambiguous = || hints.decimal_comma && ambiguous_point(cells).is_some();
         let numeric = || {
             Self::parsed(name, Kind::Int, cells, |cell| integer(cell).map(|value| value as u64)).or_else(
-                || Self::parsed(name, Kind::Float, cells, |cell| float(cell, comma).map(f64::to_bits)),
+                || {
+                    Self::parsed(name, Kind::Float, cells, |cell| float(cell, comma).map(f64::to_bits))
+                        .filter(|_| !is_ambiguous())
+                },
             )
         };
         let logical = || Self::parsed(name, Kind::Bool, cells, |cell| boolean(cell).map(u64::from));
@@ -111,8 +115,8 @@ impl Column {
             Some(cell) if !means_missing(cell) => parse(cell).map(Some),
             _ => Some(None),
         });
-        let values: Vec<_> = values.collect::<Option<_>>()?;
-        values.iter().any(Option::is_some).then(|| Self::of_numbers(name, kind, values.into_iter()))
+        let column = Self::of_numbers(name, kind, values.map_while(|value| value));
+        (column.present.len() == cells.len() && column.present.contains(&true)).then_some(column)
     }
 
     fn of_numbers(name: &str, kind: Kind, values: impl Iterator<Item = Option<u64>>) -> Self {
@@ -170,10 +174,19 @@ fn proves_decimal_comma(cell: &str) -> bool {
     cell.contains(',') && !may_mark_thousands(cell, ',')
 }
 
+/// The first cell with a point, if every point could mark thousands, as it often does where `;` divides cells.
+pub(super) fn ambiguous_point(cells: &[Option<&str>]) -> Option<usize> {
+    let mut pointed = (0..cells.len()).filter_map(|i| Some((i, cells[i].filter(|cell| cell.contains('.'))?)));
+    let (first, _) = pointed.clone().next()?;
+    pointed.all(|(_, cell)| may_mark_thousands(cell, '.')).then_some(first)
+}
+
 /// Whether `mark` stands in a number as the comma of `1,234` does.
-pub(super) fn may_mark_thousands(cell: &str, mark: char) -> bool {
+fn may_mark_thousands(cell: &str, mark: char) -> bool {
     cell.split_once(mark).is_some_and(|(whole, fraction)| {
         let whole = whole.trim_start_matches(['-', '+', '−']);
-        fraction.len() == 3 && whole != "0" && (1..=3).contains(&whole.len())
+        matches!(fraction.as_bytes(), [b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'])
+            && whole != "0"
+            && (1..=3).contains(&whole.len())
     })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::column::{Column, Hints, Kind, is_code, is_number, may_mark_thousands, means_missing};
+use super::column::{Column, Hints, Kind, ambiguous_point, is_code, is_number, means_missing};
 
 /// The first sample whose cell gives cause for doubt, and what to say of the column.
 pub(super) fn doubt(column: &Column, cells: &[Option<&str>], hints: Hints) -> Option<(usize, String)> {
@@ -10,26 +10,25 @@ pub(super) fn doubt(column: &Column, cells: &[Option<&str>], hints: Hints) -> Op
     let seems_numeric = || 2 * given().filter(|(_, cell)| resembles_number(cell)).count() > given().count();
     match &column.kind {
         Kind::Text | Kind::Category(_) if !hints.category && seems_numeric() => {
-            Some(match given().find(|(_, cell)| !is_number(cell)) {
-                Some((sample, cell)) => {
+            let stray = given().find(|(_, cell)| !is_number(cell));
+            Some(match (stray, ambiguous_point(cells).filter(|_| hints.decimal_comma)) {
+                (Some((sample, cell)), _) => {
                     (sample, format!("is text, since {cell:?} is not a plain number such as -1234.5"))
                 }
-                None => (given().next()?.0, "is text, since its numbers are in quotes or too long".into()),
+                (None, Some(sample)) => {
+                    let cell = cells[sample]?;
+                    let cure = "remove such points, or save the table with commas between its cells";
+                    (sample, format!("is text, since the point of {cell} may mark thousands; {cure}"))
+                }
+                (None, None) => {
+                    (given().next()?.0, "is text, since its numbers are in quotes or too long".into())
+                }
             })
         }
         Kind::Category(names) => {
             let [one, other] = look_alikes(names)?;
             let (sample, _) = given().find(|(_, cell)| *cell == other)?;
             Some((sample, format!("has both {one:?} and {other:?}, which are two classes")))
-        }
-        // Where semicolons divide cells, points often divide thousands.
-        Kind::Float if hints.decimal_comma => {
-            let mut pointed = given().filter(|(_, cell)| cell.contains('.')).peekable();
-            let (sample, cell) = *pointed.peek()?;
-            let remark = format!(
-                "has {cell}, whose point is read as a decimal point; remove it if it marks thousands"
-            );
-            pointed.all(|(_, cell)| may_mark_thousands(cell, '.')).then_some((sample, remark))
         }
         _ => None,
     }

@@ -8,11 +8,9 @@ use super::doubt::doubt;
 use super::layout::Table;
 use super::lookup::Lookup;
 use super::pair::{Pair, Stack};
+use crate::batch::REPORT_NAMES;
 use crate::format::{KEY, SPLIT};
 use crate::{Error, Result};
-
-/// The names under which a batch reports its own draw.
-const BATCH_NAMES: [&str; 4] = ["_index", "_frames", "_box", "_flip"];
 
 /// Tells a column from the others of its table, and finds it in other tables: its name in lower case, and
 /// how many columns before it have that name.
@@ -67,9 +65,9 @@ pub(super) fn columns(
             continue;
         }
         let cells = cells_of(stacks, &places, &name)?;
-        let clashes = taken.contains(&name) || BATCH_NAMES.contains(&name.as_str());
+        let clashes = taken.contains(&name) || REPORT_NAMES.contains(&name.as_str());
         let repeats_keys =
-            || lookup.samples().iter().zip(&cells).all(|(s, cell)| cell.is_none_or(|cell| cell == s.key));
+            || lookup.samples().zip(&cells).all(|(s, cell)| cell.is_none_or(|cell| cell == s.key));
         let is_blank = cells.iter().all(Option::is_none);
         let only_names = names_samples && (unnamed.is_some() || request.key.is_some() && repeats_keys());
         if only_names || unnamed.is_some() && is_blank {

@@ -1,29 +1,9 @@
 //! Rows of text cells, as every table reader delivers them.
 
+use crate::texts::Texts;
+
 /// The most columns that a table may have.
 pub(super) const MAX_COLUMNS: usize = 16_384;
-
-/// Strings kept back to back, since a million of them apart would take several times the memory.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Texts {
-    text: String,
-    ends: Vec<usize>,
-}
-
-impl Texts {
-    pub fn push(&mut self, text: &str) {
-        self.text.push_str(text);
-        self.ends.push(self.text.len());
-    }
-
-    pub fn get(&self, index: usize) -> &str {
-        &self.text[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
-    }
-
-    fn len(&self) -> usize {
-        self.ends.len()
-    }
-}
 
 /// A column that the file itself declares, as JSON does.
 #[derive(Clone, Debug)]

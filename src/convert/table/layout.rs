@@ -5,12 +5,10 @@ use std::fmt::Display;
 use std::ops::Range;
 use std::path::Path;
 
-use rayon::prelude::*;
-
 use super::column::{is_number, means_missing};
 use super::grid::Grid;
-use super::listed;
-use super::lookup::{Found, Lookup, split_extension};
+use super::lookup::{Found, Lookup, accent_hint, split_extension};
+use crate::convert::wording::listed;
 use crate::{Error, Result};
 
 /// How far down a header may stand.
@@ -58,17 +56,20 @@ impl Trial {
             Found::One(sample, fit) => Some((row as u32, sample as u32, true, fit.exact)),
             Found::Several(sample, _) => Some((row as u32, sample as u32, false, true)),
         };
-        let found: Vec<_> = rows.into_par_iter().step_by(step).filter_map(find).collect();
-        let mut samples: Vec<_> = found.iter().map(|hit| hit.1).collect();
+        let (mut hits, mut samples, mut all_exact) = (Vec::new(), Vec::new(), true);
+        for (row, sample, sure, exact) in lookup.search_rows(rows, step, find).flatten() {
+            hits.push((row, sure.then_some(sample)));
+            samples.push(sample);
+            all_exact &= exact;
+        }
         samples.sort_unstable();
         samples.dedup();
         let is_text = |row: u32| grid.text(row as usize, column).parse::<f64>().is_err();
-        let evidence = match found.iter().any(|hit| is_text(hit.0)) {
+        let evidence = match hits.iter().any(|hit| is_text(hit.0)) {
             true => Evidence::Text,
-            false if found.iter().all(|hit| hit.3) => Evidence::Numbers,
+            false if all_exact => Evidence::Numbers,
             false => Evidence::NumbersWithoutZeros,
         };
-        let hits = found.into_iter().map(|(row, sample, sure, _)| (row, sure.then_some(sample))).collect();
         Self { column, hits, matched: samples.len(), evidence }
     }
 
@@ -86,7 +87,6 @@ impl Trial {
 
 impl<'a> Table<'a> {
     pub fn new(path: &'a Path, grid: Grid, lookup: &Lookup, on: Option<&str>) -> Result<Self> {
-        lookup.prepare();
         let header = grid.declared.as_ref().map(|columns| columns.iter().map(|c| c.name.clone()).collect());
         let mut table =
             Self { path, grid, header, header_width: usize::MAX, first_row: 0, on: None, matched: 0 };
@@ -212,11 +212,11 @@ impl<'a> Table<'a> {
 
     /// Samples that are rows of an array have no names, so a table of as many rows goes with them in order.
     fn take_rows_in_order(&mut self, matched: usize, lookup: &Lookup) -> bool {
-        let samples = lookup.samples();
-        let Some(extra) = self.grid.rows().checked_sub(samples.len()) else { return false };
+        let count = lookup.samples().len();
+        let Some(extra) = self.grid.rows().checked_sub(count) else { return false };
         let has_header = extra == 1 && self.header.is_none() && !self.grid.row(0).all(is_number);
-        let in_order = matched < samples.len() && (extra == 0 || has_header);
-        if !in_order || samples.iter().any(|sample| sample.file.is_some()) {
+        let in_order = matched < count && (extra == 0 || has_header);
+        if !in_order || lookup.samples().any(|sample| sample.file.is_some()) {
             return false;
         }
         if has_header {
@@ -226,20 +226,23 @@ impl<'a> Table<'a> {
         {
             return false;
         }
-        self.matched = samples.len();
+        self.matched = count;
         true
     }
 
     fn nothing_fits(&self, problem: &str, lookup: &Lookup) -> Error {
         let row = self.rows().take(2).next_back();
         let cells = listed(row.iter().flat_map(|&row| self.grid.row(row)).map(|cell| format!("{cell:?}")), 6);
-        let keys = listed(lookup.samples().iter().map(|sample| format!("{:?}", sample.key)), 3);
+        let keys = listed(lookup.samples().map(|sample| format!("{:?}", sample.key)), 3);
         let line = match row {
             Some(row) if self.grid.rows() > 1 => format!("line {}", self.grid.line(row)),
             Some(_) => "its only row".into(),
             None => return self.error("there are no rows below the header"),
         };
-        self.error(format!("{problem} by key or file name: {line} has {cells}, and the keys are {keys}"))
+        let hint = accent_hint(lookup.samples().map(|sample| sample.key));
+        self.error(format!(
+            "{problem} by key or file name: {line} has {cells}, and the keys are {keys}{hint}"
+        ))
     }
 
     fn adopt(&mut self, trial: &Trial) {

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -28,6 +29,12 @@ impl SampleName<'_> {
     }
 }
 
+/// Samples that can tell their names, so that no list of them has to be held.
+pub(crate) trait Names: Sync {
+    fn count(&self) -> usize;
+    fn name(&self, sample: usize) -> SampleName<'_>;
+}
+
 /// How well a name fits a sample. Of two names that lead to one sample, the greater fit is meant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Fit {
@@ -49,17 +56,17 @@ pub(crate) enum Found {
 }
 
 /// A key, or a file's path without its extension.
-struct Entry<'a> {
-    /// Of the last part of `name`, folded.
+struct Entry {
+    /// Of the last part of its name, folded.
     hash: u64,
-    split: u32,
     sample: u32,
-    name: &'a str,
+    /// How much of the file's path is the name, or 0 if the name is the key.
+    stem_len: u32,
 }
 
 struct Index<'a> {
     /// Sorted by hash, split, and path parts from the last, so that each part of a name narrows a range.
-    entries: Vec<Entry<'a>>,
+    entries: Vec<Entry>,
     /// Where each of many equal stretches of hashes starts, which spares a search its cache misses.
     starts: Vec<u32>,
     /// Every folder above a sample, with its distance from the sample.
@@ -73,7 +80,7 @@ fn stretch_of(hash: u64, count: usize) -> usize {
 
 /// The samples of a build, searchable by name. The index is made on first use.
 pub(crate) struct Lookup<'a> {
-    samples: &'a [SampleName<'a>],
+    names: &'a dyn Names,
     /// The distinct splits, in order of appearance.
     splits: Vec<&'a str>,
     split_of: Vec<u32>,
@@ -83,7 +90,7 @@ pub(crate) struct Lookup<'a> {
 const NO_SPLIT: u32 = u32::MAX;
 
 impl<'a> Lookup<'a> {
-    pub fn new(samples: &'a [SampleName<'a>]) -> Self {
+    pub fn new(names: &'a dyn Names) -> Self {
         let (mut splits, mut numbers) = (Vec::new(), HashMap::new());
         let mut number = |name| {
             *numbers.entry(name).or_insert_with(|| {
@@ -91,12 +98,17 @@ impl<'a> Lookup<'a> {
                 splits.len() as u32 - 1
             })
         };
-        let split_of = samples.iter().map(|sample| sample.split.map_or(NO_SPLIT, &mut number)).collect();
-        Self { samples, splits, split_of, index: OnceLock::new() }
+        let split_of = |sample| names.name(sample).split.map_or(NO_SPLIT, &mut number);
+        let split_of = (0..names.count()).map(split_of).collect();
+        Self { names, splits, split_of, index: OnceLock::new() }
     }
 
-    pub fn samples(&self) -> &'a [SampleName<'a>] {
-        self.samples
+    pub fn sample(&self, sample: usize) -> SampleName<'a> {
+        self.names.name(sample)
+    }
+
+    pub fn samples(&self) -> impl ExactSizeIterator<Item = SampleName<'a>> {
+        (0..self.names.count()).map(|sample| self.sample(sample))
     }
 
     /// The splits that folders give the samples. Other methods know them by position.
@@ -126,6 +138,25 @@ impl<'a> Lookup<'a> {
         self.index();
     }
 
+    /// Runs `search` on every `step`th of the rows, on all threads, holding only a few results at a time.
+    pub fn search_rows<T: Send>(
+        &self,
+        rows: Range<usize>,
+        step: usize,
+        search: impl Fn(usize) -> T + Sync,
+    ) -> impl Iterator<Item = T> {
+        const CHUNK: usize = 16_384;
+        self.prepare();
+        rows.clone().step_by(CHUNK * step).flat_map(move |start| {
+            (start..rows.end).into_par_iter().step_by(step).take(CHUNK).map(&search).collect::<Vec<_>>()
+        })
+    }
+
+    /// Frees the memory that searching takes.
+    pub fn drop_index(&mut self) {
+        self.index.take();
+    }
+
     /// The sample that `name` stands for, among those of `split` or among all.
     pub fn find(&self, name: &str, split: Option<usize>) -> Found {
         // A sequence is often given as `video/*.png`.
@@ -136,7 +167,7 @@ impl<'a> Lookup<'a> {
         match (self.find_path(name, split), split_extension(name)) {
             (Found::Nothing, Some((stem, extension))) => match self.find_path(stem, split) {
                 Found::One(sample, fit) => {
-                    let own = self.samples[sample].file.and_then(Path::extension);
+                    let own = self.sample(sample).file.and_then(Path::extension);
                     let extension = own.is_some_and(|own| own.eq_ignore_ascii_case(extension));
                     Found::One(sample, Fit { extension, ..fit })
                 }
@@ -152,12 +183,14 @@ impl<'a> Lookup<'a> {
         let near = &entries[starts[stretch] as usize..starts[stretch + 1] as usize];
         let mut rest = equal_range(near, |entry| entry.hash, hash);
         if let Some(split) = split {
-            let entries = equal_range(rest, |entry| entry.split, split as u32);
+            let entries = equal_range(rest, |entry| self.split_of_entry(entry), split as u32);
             return self.narrow(entries, name).map_or(Found::Nothing, |(_, found)| found);
         }
         let mut best = (None, Found::Nothing);
         while let Some(first) = rest.first() {
-            let (entries, later) = rest.split_at(rest.partition_point(|entry| entry.split == first.split));
+            let split = self.split_of_entry(first);
+            let (entries, later) =
+                rest.split_at(rest.partition_point(|entry| self.split_of_entry(entry) == split));
             rest = later;
             let Some((fit, found)) = self.narrow(entries, name) else { continue };
             if Some(fit) > best.0 {
@@ -172,21 +205,21 @@ impl<'a> Lookup<'a> {
     }
 
     /// Narrows entries of one hash and split to those that share the most path parts with `name`.
-    fn narrow(&self, mut entries: &[Entry<'a>], name: &str) -> Option<(Fit, Found)> {
-        let (last, similar) = (parts(name).next()?, parts(entries.first()?.name).next()?);
-        let same = equal_range(entries, |entry| parts(entry.name).next(), Some(last));
+    fn narrow(&self, mut entries: &[Entry], name: &str) -> Option<(Fit, Found)> {
+        let (last, similar) = (parts(name).next()?, self.parts_of(entries.first()?).next()?);
+        let same = equal_range(entries, |entry| self.parts_of(entry).next(), Some(last));
         let exact = !same.is_empty();
         if exact {
             entries = same;
         } else if fold(similar) != fold(last) {
             return None;
-        } else if parts(entries.last()?.name).next() != Some(similar) {
+        } else if self.parts_of(entries.last()?).next() != Some(similar) {
             // Samples that differ only in case or zeros must be named exactly.
             return None;
         }
         let (mut depth, mut whole) = (1, true);
         for part in parts(name).skip(1) {
-            let deeper = equal_range(entries, |entry| parts(entry.name).nth(depth), Some(part));
+            let deeper = equal_range(entries, |entry| self.parts_of(entry).nth(depth), Some(part));
             if deeper.is_empty() {
                 // `old_root/1.jpg` may be `cat/1.jpg`, but `dog/1.jpg` is not when there are dogs.
                 if self.index().folders.contains(&(depth, part)) {
@@ -197,7 +230,7 @@ impl<'a> Lookup<'a> {
             }
             (entries, depth) = (deeper, depth + 1);
         }
-        let complete = equal_range(entries, |entry| parts(entry.name).nth(depth), None);
+        let complete = equal_range(entries, |entry| self.parts_of(entry).nth(depth), None);
         if whole && !complete.is_empty() {
             entries = complete;
         }
@@ -209,14 +242,27 @@ impl<'a> Lookup<'a> {
         })
     }
 
+    fn split_of_entry(&self, entry: &Entry) -> u32 {
+        self.split_of[entry.sample as usize]
+    }
+
+    /// The parts of an entry's name, last first.
+    fn parts_of(&self, entry: &Entry) -> impl Iterator<Item = &'a str> + use<'a> {
+        let sample = self.sample(entry.sample as usize);
+        let path = sample.file.filter(|_| entry.stem_len > 0).and_then(Path::to_str);
+        parts(path.map_or(sample.key, |path| &path[..entry.stem_len as usize]))
+    }
+
     fn index(&self) -> &Index<'a> {
         self.index.get_or_init(|| {
-            let mut entries = Vec::with_capacity(2 * self.samples.len());
+            let mut entries = Vec::with_capacity(2 * self.names.count());
             let (mut folders, mut last_folder) = (HashSet::new(), None);
-            for (number, (sample, &split)) in self.samples.iter().zip(&self.split_of).enumerate() {
+            for (sample, number) in self.samples().zip(0..) {
                 let stem = sample.file.and_then(without_extension).filter(|stem| *stem != sample.key);
-                let entry = |name| Entry { hash: hash_of(name), split, sample: number as u32, name };
-                entries.extend([Some(sample.key), stem].into_iter().flatten().map(entry));
+                let entry = |name, stem_len| Entry { hash: hash_of(name), sample: number, stem_len };
+                entries.push(entry(sample.key, 0));
+                entries
+                    .extend(stem.filter(|stem| !stem.is_empty()).map(|stem| entry(stem, stem.len() as u32)));
                 let folder = stem.unwrap_or(sample.key).rsplit_once(SLASHES).map(|(folder, _)| folder);
                 if folder != last_folder {
                     folders.extend((1..).zip(parts(folder.unwrap_or(""))));
@@ -224,8 +270,11 @@ impl<'a> Lookup<'a> {
                 }
             }
             entries.par_sort_unstable_by(|a, b| {
-                let by_name = || parts(a.name).cmp(parts(b.name)).then(a.sample.cmp(&b.sample));
-                (a.hash, a.split).cmp(&(b.hash, b.split)).then_with(by_name)
+                a.hash
+                    .cmp(&b.hash)
+                    .then_with(|| self.split_of_entry(a).cmp(&self.split_of_entry(b)))
+                    .then_with(|| self.parts_of(a).cmp(self.parts_of(b)))
+                    .then(a.sample.cmp(&b.sample))
             });
             let count = entries.len() / 2 + 1;
             let mut starts = vec![0; count + 1];
@@ -255,6 +304,17 @@ fn fold(name: &str) -> Cow<'_, str> {
     }
 }
 
+/// What to add to a message about names that were not found, since equal-looking ones may differ.
+pub(super) fn accent_hint<'n>(names: impl IntoIterator<Item = &'n str>) -> &'static str {
+    match names.into_iter().all(str::is_ascii) {
+        true => "",
+        false => {
+            ". Names that look the same may spell their accents differently: macOS often saves files with \
+             separate accents (Unicode NFD), and tables have joined ones (NFC). Give both one form"
+        }
+    }
+}
+
 fn hash_of(path: &str) -> u64 {
     let mut hasher = DefaultHasher::new();
     parts(path).next().map(fold).hash(&mut hasher);
@@ -277,11 +337,7 @@ fn without_extension(file: &Path) -> Option<&str> {
 }
 
 /// The entries whose key is `wanted`, of a slice sorted by that key.
-fn equal_range<'s, 'a, K: Ord>(
-    entries: &'s [Entry<'a>],
-    key: impl Fn(&Entry<'a>) -> K,
-    wanted: K,
-) -> &'s [Entry<'a>] {
+fn equal_range<K: Ord>(entries: &[Entry], key: impl Fn(&Entry) -> K, wanted: K) -> &[Entry] {
     let rest = &entries[entries.partition_point(|entry| key(entry) < wanted)..];
     &rest[..rest.partition_point(|entry| key(entry) == wanted)]
 }

@@ -17,15 +17,17 @@ mod split;
 mod workbook;
 
 use std::collections::{HashMap, HashSet};
-use std::fmt::Display;
 use std::path::PathBuf;
 
 pub(crate) use column::{Cell, Column, Kind};
 use layout::Table;
-pub(crate) use lookup::{Fit, Found, Lookup, SampleName};
+use lookup::accent_hint;
+pub(crate) use lookup::{Fit, Found, Lookup, Names, SampleName};
 use pair::Stack;
 pub(crate) use source::text_of;
+pub(crate) use split::is_split_name;
 
+use super::wording::listed;
 use crate::format::{KEY, SPLIT};
 use crate::{Error, Result};
 
@@ -59,11 +61,11 @@ pub(crate) struct Joined {
 }
 
 /// Reads the tables and gives each sample its cells.
-pub(crate) fn join<'a>(lookup: &Lookup<'a>, request: &Request<'a>) -> Result<Joined> {
+pub(crate) fn join<'a>(mut lookup: Lookup<'a>, request: &Request<'a>) -> Result<Joined> {
     let mut joined = Joined::default();
     let mut groups: Vec<(Vec<_>, Vec<Table>)> = Vec::new();
     for path in request.tables {
-        for table in source::open(path, lookup, request.on, &mut joined.notes)? {
+        for table in source::open(path, &lookup, request.on, &mut joined.notes)? {
             let mut columns: Vec<_> = gather::identities(&table).into_iter().map(|named| named.1).collect();
             columns.sort();
             match groups.iter_mut().find(|group| group.0 == columns) {
@@ -72,41 +74,48 @@ pub(crate) fn join<'a>(lookup: &Lookup<'a>, request: &Request<'a>) -> Result<Joi
             }
         }
     }
-    let stacks = groups.into_iter().map(|(_, tables)| Stack::new(tables, lookup, &mut joined.notes));
+    let stacks = groups.into_iter().map(|(_, tables)| Stack::new(tables, &lookup, &mut joined.notes));
     let stacks = stacks.collect::<Result<Vec<_>>>()?;
+    lookup.drop_index();
     stacks.iter().try_for_each(check_row_lengths)?;
-    joined.columns = gather::columns(&stacks, lookup, request, &mut joined.notes)?;
+    place_samples(&stacks, &lookup, request.key, &mut joined)?;
+    joined.columns = gather::columns(&stacks, &lookup, request, &mut joined.notes)?;
+    Ok(joined)
+}
 
-    let given = given_splits(&stacks, lookup)?;
+/// Settles the samples' splits and keys, and which samples lack a row.
+fn place_samples(stacks: &[Stack], lookup: &Lookup, key: Option<&str>, joined: &mut Joined) -> Result<()> {
+    let given = given_splits(stacks, lookup)?;
     let splits = final_splits(&given, lookup);
     let has_splits = given.iter().any(Option::is_some);
-    if let Some(name) = request.key {
-        let keys = gather::keys(&stacks, lookup, name)?;
+    if let Some(name) = key {
+        let keys = gather::keys(stacks, lookup, name)?;
         check_keys_are_unique(keys.iter().flatten().copied(), &splits)?;
         joined.key = Some(Column::text(KEY, &keys));
     } else if has_splits && lookup.splits().len() > 1 {
         // A `split` column may bring together samples of one key from different folders.
-        check_keys_are_unique(lookup.samples().iter().map(|sample| sample.key), &splits)?;
+        check_keys_are_unique(lookup.samples().map(|sample| sample.key), &splits)?;
     }
     if has_splits {
         joined.split = Some(Column::category(SPLIT, &splits));
     }
-    for stack in &stacks {
+    for stack in stacks {
         let unpaired = unpaired_in(stack, &given, &splits, lookup);
         if !unpaired.is_empty() && joined.unpaired_error.is_none() {
             let names =
-                listed(unpaired.iter().map(|&sample| format!("{:?}", lookup.samples()[sample].label())), 10);
+                listed(unpaired.iter().map(|&sample| format!("{:?}", lookup.sample(sample).label())), 10);
             let tables = listed(stack.tables.iter().map(Table::title), 5);
+            let hint = accent_hint(unpaired.iter().map(|&sample| lookup.sample(sample).key));
             joined.unpaired_error = Some(Error::Invalid(format!(
                 "{tables}: there is no row for {names}; add the rows, or pass --on-error skip to leave out \
-                 the samples without one"
+                 the samples without one{hint}"
             )));
         }
         joined.unpaired.extend(unpaired);
     }
     joined.unpaired.sort_unstable();
     joined.unpaired.dedup();
-    Ok(joined)
+    Ok(())
 }
 
 /// A row longer than the header has a separator inside a cell, which shifts the cells after it.
@@ -136,7 +145,7 @@ fn given_splits<'s>(stacks: &'s [Stack], lookup: &Lookup) -> Result<Vec<Option<&
                 None => Ok(Some(split)),
                 Some((other, other_stack, other_pair)) => Err(Error::Invalid(format!(
                     "{:?} is in split {split:?} by {}, but in {other:?} by {}",
-                    lookup.samples()[sample].key,
+                    lookup.sample(sample).key,
                     stack.place(pair),
                     other_stack.place(other_pair)
                 ))),
@@ -172,10 +181,9 @@ fn unpaired_in(
     splits: &[Option<&str>],
     lookup: &Lookup,
 ) -> Vec<usize> {
-    let (paired, lacking): (Vec<_>, Vec<_>) =
-        (0..splits.len()).partition(|&sample| stack.pairs[sample].is_some());
+    let with_row = |wanted| (0..splits.len()).filter(move |&sample| stack.pairs[sample].is_some() == wanted);
     let (mut covered, mut folders) = (HashSet::new(), HashSet::new());
-    for sample in paired {
+    for sample in with_row(true) {
         covered.insert(splits[sample]);
         folders.insert(lookup.split_of(sample));
     }
@@ -183,16 +191,5 @@ fn unpaired_in(
         covered.contains(&splits[sample])
             || given[sample].is_none() && folders.contains(&lookup.split_of(sample))
     };
-    lacking.into_iter().filter(is_due).collect()
-}
-
-/// Lists the first `most` items, each cut to a readable length, and counts the rest.
-pub(crate) fn listed(items: impl IntoIterator<Item = impl Display>, most: usize) -> String {
-    let mut items = items.into_iter();
-    let shown: Vec<_> = items.by_ref().take(most).map(|item| format!("{:.300}", item.to_string())).collect();
-    match items.count() {
-        0 if shown.is_empty() => "nothing".into(),
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
+    with_row(false).filter(is_due).collect()
 }

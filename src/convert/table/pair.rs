@@ -1,12 +1,9 @@
 //! Gives each sample its row in a stack of tables, and the split that the row implies.
 
-use rayon::prelude::*;
-
 use super::layout::Table;
-use super::listed;
 use super::lookup::{Fit, Found, Lookup};
 use crate::Result;
-use crate::convert::wording::counted;
+use crate::convert::wording::{counted, listed};
 use crate::format::SPLIT;
 
 /// The row that a sample has in a stack.
@@ -55,7 +52,7 @@ impl<'a> Stack<'a> {
         if let Some(&(_, second)) = repeats.first() {
             let describe = |&(sample, second): &(usize, Pair)| {
                 let places = [stack.pairs[sample].unwrap_or(second), second].map(|pair| stack.place(pair));
-                format!("{:?} ({})", lookup.samples()[sample].label(), places.join(" and "))
+                format!("{:?} ({})", lookup.sample(sample).label(), places.join(" and "))
             };
             let repeats = listed(repeats.iter().map(describe), 5);
             let problem = format!("a sample can have one row only, but these are repeated: {repeats}");
@@ -98,7 +95,7 @@ impl<'a> Stack<'a> {
                 (found, _) => (true, found),
             }
         };
-        let found: Vec<_> = table.rows().into_par_iter().map(find).collect();
+        let found = lookup.search_rows(table.rows(), 1, find);
         let mut any = false;
         for (position, (row, (in_split, found))) in table.rows().zip(found).enumerate() {
             let line = table.grid.line(row);
@@ -112,7 +109,7 @@ impl<'a> Stack<'a> {
                         false => "add a split column, or name the table for its split, as in train.csv",
                     };
                     let name = table.grid.text(row, table.on.unwrap_or(0));
-                    let [one, other] = [one, other].map(|sample| lookup.samples()[sample].label());
+                    let [one, other] = [one, other].map(|sample| lookup.sample(sample).label());
                     return Err(table
                         .error(format!("{name:?} on line {line} fits both {one:?} and {other:?}; {cure}")));
                 }
@@ -153,7 +150,7 @@ impl<'a> Stack<'a> {
             };
             notes.push(format!("{title}: {count} joined on column {}", table.describe(on)));
             if let Some((row, sample)) = loose {
-                let (cell, key) = (table.grid.text(row, on), lookup.samples()[sample].key);
+                let (cell, key) = (table.grid.text(row, on), lookup.sample(sample).key);
                 notes.push(format!(
                     "{title}: letter case and leading zeros are ignored, so {cell:?} is {key:?}"
                 ));

@@ -1,4 +1,4 @@
-//! Recognises splits in the names of tables, and tells when two spellings mean one split.
+//! Recognises splits in the names of tables and folders, and tells when two spellings mean one split.
 
 const WORDS: [(&str, &str); 8] = [
     ("train", "train"),
@@ -10,6 +10,12 @@ const WORDS: [(&str, &str); 8] = [
     ("test", "test"),
     ("testing", "test"),
 ];
+
+/// Whether a folder's name says that it holds a split, as `train` and `Val2017` do.
+pub(crate) fn is_split_name(name: &str) -> bool {
+    let word = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    WORDS.iter().any(|(spelling, _)| spelling.eq_ignore_ascii_case(word))
+}
 
 /// The one split word in a name such as `corpus.dev`, `trainLabels`, `testlist01` or `instances_val2017`.
 pub(super) fn word_in(name: &str) -> Option<&'static str> {
