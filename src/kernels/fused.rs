@@ -1,4 +1,4 @@
-//! The one pass that flips, reorders, normalises and converts u8, u16 and f16 pictures of 1, 3 or 4 channels.
+//! The one pass that flips, reorders, normalises and converts pictures of the usual types and channel counts.
 //!
 //! A step takes as many pixels as a vector has floats. One shuffle for each channel spreads their bytes over
 //! the lanes in whatever order the output wants, so flips and both channel orders cost the same.
@@ -31,7 +31,7 @@ pub(super) fn run(
     tables: &mut [Tables; 2],
 ) -> bool {
     let tables = &mut tables[usize::from(pass.hflip)];
-    let converts = matches!(plane.dtype, DType::U8 | DType::U16 | DType::F16)
+    let converts = matches!(plane.dtype, DType::U8 | DType::U16 | DType::F16 | DType::F32)
         && matches!(pass.to, DType::F16 | DType::BF16 | DType::F32);
     if !converts && (plane.dtype != pass.to || pass.affine.is_some()) {
         return false;
@@ -43,6 +43,8 @@ pub(super) fn run(
         (1, 2) => dispatch!(level, simd => rows::<_, 1, 2>(simd, plane, pass, canvas, tables)),
         (3, 2) => dispatch!(level, simd => rows::<_, 3, 2>(simd, plane, pass, canvas, tables)),
         (4, 2) => dispatch!(level, simd => rows::<_, 4, 2>(simd, plane, pass, canvas, tables)),
+        (1, 4) => dispatch!(level, simd => rows::<_, 1, 4>(simd, plane, pass, canvas, tables)),
+        (3, 4) => dispatch!(level, simd => rows::<_, 3, 4>(simd, plane, pass, canvas, tables)),
         _ => false,
     }
 }
@@ -129,30 +131,41 @@ fn rows<S: Simd, const C: usize, const SIZE: usize>(
         1 => 4 * WRITE_AHEAD,
         _ => rows_ahead(plane.width * C * SIZE) * plane.stride as isize * if vflip { -1 } else { 1 },
     };
+    // How many vectors the pixels of a step fill.
+    let spans = (C * SIZE).div_ceil(4);
     for y in 0..plane.height {
         let row = &plane.bytes[if vflip { plane.height - 1 - y } else { y } * plane.stride..];
         for step in 0..plane.width.div_ceil(lanes) {
             // The last step overlaps the one before it rather than run past the row.
             let x = (step * lanes).min(last);
-            let (first, spills) = (if hflip { last - x } else { x } * C * SIZE, C * SIZE > 4);
-            let pixels = load(simd, row, first);
-            let more = if spills { load(simd, row, first + S::u8s::LEN) } else { pixels };
-            (0..=usize::from(spills))
-                .for_each(|line| prefetch(row, ahead + (x * C * SIZE + 64 * line) as isize));
+            let first = if hflip { last - x } else { x } * C * SIZE;
+            let mut pixels = [S::u8s::splat(simd, 0); 3];
+            for (number, pixels) in pixels.iter_mut().enumerate().take(spans) {
+                *pixels = load(simd, row, first + number * S::u8s::LEN);
+                prefetch(row, ahead + (x * C * SIZE + 64 * number) as isize);
+            }
             for (number, &(pick, scale, shift)) in vectors.iter().enumerate() {
                 let out = &mut bytes[y * row_stride + x * pixel_step + number * vector_step..];
                 if !stream {
                     prefetch(out, WRITE_AHEAD);
                 }
-                let picked =
-                    if spills { pixels.concat_swizzle_dyn(more, pick) } else { pixels.swizzle_dyn(pick) };
+                let mut picked = match spans {
+                    1 => pixels[0].swizzle_dyn(pick),
+                    _ => pixels[0].concat_swizzle_dyn(pixels[1], pick),
+                };
+                if spans == 3 {
+                    let third = (2 * S::u8s::LEN) as u8;
+                    picked = pick.simd_lt(third).select(picked, pixels[2].swizzle_dyn(pick - third));
+                }
                 if verbatim {
                     store(simd, &picked.as_slice()[..SIZE * lanes], out, stream);
                     continue;
                 }
-                let values: S::f32s = match from_f16 {
-                    true => load_f16(simd, picked.as_slice()),
-                    false => (S::i32s::from_bytes(picked) & ((1 << (8 * SIZE)) - 1)).to_float(),
+                let values: S::f32s = match SIZE {
+                    4 => S::f32s::from_bytes(picked),
+                    2 if from_f16 => load_f16(simd, picked.as_slice()),
+                    2 => (S::i32s::from_bytes(picked) & 0xffff).to_float(),
+                    _ => (S::i32s::from_bytes(picked) & 0xff).to_float(),
                 };
                 let values = values.mul_add(scale, shift);
                 if to == DType::F16 {
