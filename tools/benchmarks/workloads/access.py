@@ -5,6 +5,7 @@ import timeit
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from ..data import place_in
 from ..timing import Bench
 from .images import image_store
 from .videos import CLIP_OPTIONS, video_store
+
+Look = Callable[[int], Any]
 
 
 def open_milliseconds(store: Path) -> float:
@@ -31,8 +34,10 @@ def open_store(bench: Bench) -> Workload:
     return Workload("opening and closing a store of 1 GB", "ms", [Contender(OURS, ours)], [Limit(1)])
 
 
-def view(bench: Bench) -> Workload:
-    def timings(look: Callable[[int], Any], count: int) -> Timings:
+def reading(
+    about: str, ours: Callable[[rs.Store], Look], plain: Callable[[np.memmap], Look], bench: Bench
+) -> Workload:
+    def timings(look: Look, count: int) -> Timings:
         indices = np.random.default_rng(0).permutation(count).tolist()
         for index in indices:
             look(index)
@@ -44,16 +49,40 @@ def view(bench: Bench) -> Workload:
                 done += count
             yield {"value": done / elapsed}
 
-    def ours() -> Timings:
-        field = rs.open(image_store(bench.data)).fields["image"]
-        return timings(field.view, len(field))
+    def from_store() -> Timings:
+        store = rs.open(image_store(bench.data))
+        return timings(ours(store), len(store))
 
-    def peer() -> Timings:
+    def from_memmap() -> Timings:
         offset, dtype, shape = place_in(image_store(bench.data), "image")
-        return timings(np.memmap(image_store(bench.data), dtype, "r", offset, shape).__getitem__, shape[0])
+        return timings(plain(np.memmap(image_store(bench.data), dtype, "r", offset, shape)), shape[0])
 
-    contenders = [Contender(OURS, ours), Contender("np.memmap", peer)]
-    return Workload("field.view(i) once verified, beside slicing", "views/s", contenders, [Ratio(1)])
+    contenders = [Contender(OURS, from_store), Contender("np.memmap", from_memmap)]
+    return Workload(f"{about} of 256x256x3 images, once verified", "calls/s", contenders, [Ratio(1)])
+
+
+def _near(index: int) -> list[int]:
+    return [index // 2, index // 3, index // 5, index]
+
+
+READS = {
+    "view": ("field.view(i)", lambda store: store.fields["image"].view, lambda array: array.__getitem__),
+    "copy": (
+        "field[i]",
+        lambda store: store.fields["image"].__getitem__,
+        lambda array: lambda i: np.array(array[i]),
+    ),
+    "slice": (
+        "field[i, 30:130, 50:150]",
+        lambda store: lambda i, field=store.fields["image"]: field[i, 30:130, 50:150],
+        lambda array: lambda i: np.array(array[i, 30:130, 50:150]),
+    ),
+    "batch": (
+        "store.batch of four",
+        lambda store: lambda i: store.batch(_near(i), ["image"]),
+        lambda array: lambda i: array[_near(i)],
+    ),
+}
 
 
 def loader_memory(bench: Bench) -> Workload:
@@ -71,4 +100,8 @@ def loader_memory(bench: Bench) -> Workload:
     return Workload(about, "MB", [Contender(OURS, ours, is_costly=True)], [Limit(100)])
 
 
-WORKLOADS = {"open": open_store, "view": view, "loader-memory": loader_memory}
+WORKLOADS = {
+    "open": open_store,
+    **{name: partial(reading, *read) for name, read in READS.items()},
+    "loader-memory": loader_memory,
+}
