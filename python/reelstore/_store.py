@@ -216,6 +216,8 @@ class Field:
         self._store, self._native = store, native
         self.name, self._dtype, self.role, shape, self.tiled = native.describe()
         self.shape = tuple(shape)
+        # How many of the leading axes are frames, rows and columns.
+        self._axes = len(shape) - 1 if self.role == "image" else min(len(shape), 3)
 
     def __len__(self) -> int:
         return len(self._store)
@@ -230,13 +232,17 @@ class Field:
             raise TypeError(
                 "a field is indexed one sample at a time, as in field[0, 10:20]; Store.batch stacks several"
             )
-        sample, shape = index[0], self._native.shape_of(index[0])
-        if shape is None or len(index) == 1:
+        sample = index[0]
+        if len(index) == 1:
             return self._native.get(sample)
         if self.role == "text":
             raise TypeError(f"text is read whole; slice {self.name}[{sample!r}] afterwards")
-        axes = len(shape) - 1 if self.role == "image" else min(len(shape), 3)
-        return read_slice(partial(self._native.window, sample), shape, axes, index[1:])
+        if (block := self._native.block(index, self._axes)) is not None:
+            return block
+        shape = self._native.shape_of(sample)
+        if shape is None:
+            return None
+        return read_slice(partial(self._native.window, sample), shape, self._axes, index[1:])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _field_of, (Store(self._store), self.name)

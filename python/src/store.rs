@@ -6,7 +6,7 @@ use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyIndexError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyList, PyString, PyTuple};
+use pyo3::types::{PyDict, PyList, PySlice, PyString, PyTuple};
 use reelstore::array::{Frames, Rect, Window};
 use reelstore::{DType, Layout, Role, Value};
 
@@ -136,6 +136,12 @@ impl Store {
     }
 }
 
+/// `frames` is a start, a step and a count; `rows` and `columns` are a start and a count.
+fn window(frames: [usize; 3], rows: [usize; 2], columns: [usize; 2]) -> Window {
+    let rect = Rect { y: rows[0], x: columns[0], height: rows[1], width: columns[1] };
+    Window { frames: Frames::stepped(frames[0], frames[1], frames[2]), rect }
+}
+
 fn copy<'py>(
     py: Python<'py>,
     field: &reelstore::Field,
@@ -217,7 +223,6 @@ impl Field {
         value(sample.py(), &self.0, find(self.0.store(), sample)?)
     }
 
-    /// `frames` is a start, a step and a count; `rows` and `columns` are a start and a count.
     fn window<'py>(
         &self,
         sample: &Object<'py>,
@@ -225,9 +230,25 @@ impl Field {
         rows: [usize; 2],
         columns: [usize; 2],
     ) -> PyResult<Object<'py>> {
-        let rect = Rect { y: rows[0], x: columns[0], height: rows[1], width: columns[1] };
-        let window = Window { frames: Frames::stepped(frames[0], frames[1], frames[2]), rect };
-        copy(sample.py(), &self.0, find(self.0.store(), sample)?, &window)
+        copy(sample.py(), &self.0, find(self.0.store(), sample)?, &window(frames, rows, columns))
+    }
+
+    /// `field[sample, a:b, ...]` in one call, for slices without a step of the sample's first `axes` axes, which
+    /// are the last of frames, rows and columns. `None` for any other index.
+    fn block<'py>(&self, index: &Bound<'py, PyTuple>, axes: usize) -> PyResult<Option<Object<'py>>> {
+        let sample = find(self.0.store(), &index.get_item(0)?)?;
+        let Some(whole) = self.0.window(sample).py()?.filter(|_| index.len() <= 1 + axes) else {
+            return Ok(None);
+        };
+        let mut spans = [whole.frames.len(), whole.rect.height, whole.rect.width].map(|len| [0, len]);
+        for (item, span) in index.iter().skip(1).zip(&mut spans[3 - axes..]) {
+            match item.cast::<PySlice>().ok().map(|slice| slice.indices(span[1] as isize)).transpose()? {
+                Some(slice) if slice.step == 1 => *span = [slice.start as usize, slice.slicelength],
+                _ => return Ok(None),
+            }
+        }
+        let [[first, count], rows, columns] = spans;
+        copy(index.py(), &self.0, sample, &window([first, 1, count], rows, columns)).map(Some)
     }
 
     fn view<'py>(this: &Bound<'py, Self>, sample: &Object<'py>) -> PyResult<Option<Object<'py>>> {

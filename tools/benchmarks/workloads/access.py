@@ -3,9 +3,9 @@
 import time
 import timeit
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import median
-from functools import partial
 from typing import Any
 
 import numpy as np
