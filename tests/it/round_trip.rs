@@ -190,3 +190,14 @@ fn a_resumed_build_equals_an_unbroken_one_even_if_the_largest_field_did_not_stre
     let small = Store::open(folder.path().join("broken")).unwrap().field("small").unwrap();
     assert_eq!(small.read(23).unwrap(), Some(noise(DType::U8, &[323, 333], 23)));
 }
+
+#[test]
+fn a_store_too_large_to_be_written_through_the_cache_reads_back() {
+    let folder = tempfile::tempdir().unwrap();
+    // Each is rolled back once, which cuts into pages that have gone to the disk.
+    let sample = |value| Some(Array::new(DType::U8, &[7_000_001], vec![value; 7_000_001]).unwrap());
+    let (spec, samples) =
+        (FieldSpec::new("x", DType::U8, Role::Tensor, 1), Vec::from_iter((1..8).map(sample)));
+    let field = write(&folder.path().join("a.reel"), &spec, &samples, usize::MAX).field("x").unwrap();
+    assert!(samples.iter().enumerate().all(|(index, sample)| field.read(index).unwrap() == *sample));
+}

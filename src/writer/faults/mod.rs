@@ -204,7 +204,7 @@ fn a_writer_whose_write_failed_cannot_be_finished() {
         Writer::create_on(disk.clone(), &folder.path().join("a.reel"), Default::default()).unwrap();
     let field = writer.add_field(FieldSpec::new("x", DType::U8, Role::Tensor, 1)).unwrap();
     disk.arm(0, Fault::Tear);
-    let large = Array::new(DType::U8, &[2 << 20], vec![1; 2 << 20]).unwrap();
+    let large = Array::new(DType::U8, &[5 << 20], vec![1; 5 << 20]).unwrap();
     assert!(matches!(writer.append_array(field, &large), Err(Error::Io { .. })));
     assert!(writer.roll_back().is_err());
     assert!(writer.finish().is_err());
