@@ -170,7 +170,7 @@ fn a_rebuild_whose_fields_must_be_reordered_survives_any_fault() {
 
 #[test]
 fn a_build_that_cuts_back_written_pages_survives_any_fault() {
-    let job = Job { rows: [2, 1], skipped_rows: 1050, ..STREAMED };
+    let job = Job { rows: [2, 1], skipped_rows: 4200, ..STREAMED };
     sweep(FakeDisk::default, |_, _| {}, job, job).unwrap();
 }
 
