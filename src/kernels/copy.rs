@@ -3,12 +3,12 @@
 use fearless_simd::dispatch;
 use fearless_simd::prelude::*;
 
-use super::lanes::{end_stream, level, prefetch, rows_ahead, store};
+use super::lanes::{level, prefetch, rows_ahead};
 use crate::format::Run;
 
 /// How many bytes ahead of a copy its source is asked for.
 const AHEAD: usize = 4096;
-/// From this length on, the system's own copy is the quickest into memory that stays cached.
+/// From this length on, the system's own copy is the quickest.
 const LONG: usize = 16 << 10;
 
 /// Copies `from` to `to` while prefetching as much from `ahead` bytes further on.
@@ -23,23 +23,9 @@ fn copy<S: Simd>(simd: S, from: &[u8], to: &mut [u8], ahead: isize) {
     for step in 0..from.len().div_ceil(lanes) {
         let at = (step * lanes).min(last);
         prefetch(from, ahead + at as isize);
-        store(simd, &from[at..at + lanes], &mut to[at..at + lanes], false);
+        S::u8s::from_slice(simd, &from[at..at + lanes]).store_slice(&mut to[at..at + lanes]);
     }
     prefetch(from, ahead + from.len() as isize - 1);
-}
-
-/// Copies the whole cache lines of `to` around the caches.
-#[inline(always)]
-fn stream<S: Simd>(simd: S, from: &[u8], to: &mut [u8]) {
-    let head = (to.as_ptr().addr().wrapping_neg() % 64).min(to.len());
-    let end = head + (to.len() - head) / 64 * 64;
-    to[..head].copy_from_slice(&from[..head]);
-    let steps = from[head..end].chunks_exact(S::u8s::LEN).zip(to[head..end].chunks_exact_mut(S::u8s::LEN));
-    for (from, to) in steps {
-        prefetch(from, AHEAD as isize);
-        store(simd, from, to, true);
-    }
-    to[end..].copy_from_slice(&from[end..]);
 }
 
 /// Copies `rows` rows of `len` bytes between buffers of any strides.
@@ -73,18 +59,13 @@ pub(crate) fn copy_run(run: &Run, from: &[u8], to: &mut [u8], to_stride: usize, 
     });
 }
 
-/// Copies sources of one length back to back. `is_large` says that `out` is part of something that no cache holds.
-pub(crate) fn gather(sources: &[&[u8]], out: &mut [u8], is_large: bool) {
+/// Copies sources of one length back to back.
+pub(crate) fn gather(sources: &[&[u8]], out: &mut [u8]) {
     let len = sources.first().map_or(0, |source| source.len());
     let later = AHEAD.div_ceil(len.max(256)) + 1;
     dispatch!(level(), simd => for (item, source) in sources.iter().enumerate() {
-        let to = &mut out[item * len..][..len];
-        if is_large && len >= LONG {
-            stream(simd, source, to);
-        } else {
-            let next = sources.get(item + later).unwrap_or(source);
-            copy(simd, source, to, next.as_ptr().addr().wrapping_sub(source.as_ptr().addr()) as isize);
-        }
+        let next = sources.get(item + later).unwrap_or(source);
+        let ahead = next.as_ptr().addr().wrapping_sub(source.as_ptr().addr()) as isize;
+        copy(simd, source, &mut out[item * len..][..len], ahead);
     });
-    end_stream();
 }

@@ -29,7 +29,7 @@ def judge(workload: Workload, contenders: dict[str, dict]) -> dict:
     for name, result in contenders.items():
         if timings := result.get("timings"):
             result["median"] = medians[name] = {
-                key: median(one[key] for one in timings) for key in timings[0]
+                key: float(median(one[key] for one in timings)) for key in timings[0]
             }
     peers = [one.name for one in workload.contenders if one.is_peer and one.name in medians.keys() - {OURS}]
     fastest = max(peers, key=lambda name: medians[name]["value"], default=None)

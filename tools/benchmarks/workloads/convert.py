@@ -1,6 +1,7 @@
 """Decoding pictures and video into one synced file."""
 
 import itertools
+import math
 import os
 import shutil
 import subprocess
@@ -44,7 +45,7 @@ def _build(data: Data, inputs: Path, shape: tuple[int, ...], *options: str) -> T
         target.unlink()
         if pixels.shape[-3:] != shape or pixels.dtype != np.uint8:
             raise ValueError(f"expected uint8 {shape}, got {pixels.dtype} {pixels.shape}")
-        count = pixels.size / np.prod(shape)
+        count = pixels.size / math.prod(shape)
         del pixels
         yield {"value": count / elapsed, PRIVATE: peak / 1e6}
 
@@ -77,7 +78,7 @@ def _script(bench: Bench, inputs: Path, shape: tuple[int, ...], decode: Callable
                 file.writelines(images)
             file.flush()
             os.fsync(file.fileno())
-            figures = {"value": file.tell() / np.prod(shape) / (time.perf_counter() - start)}
+            figures = {"value": file.tell() / math.prod(shape) / (time.perf_counter() - start)}
         target.unlink()
         yield figures
 
