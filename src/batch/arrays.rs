@@ -148,7 +148,7 @@ impl ArrayField {
                 && strides.plane.is_none()
                 && draws.iter().all(|draw| flip(draw) == [false; 2]))
         {
-            kernels::gather(sources, out);
+            kernels::gather(sources, out, bench.is_large);
             return Ok(());
         }
         let picture = Plane::packed(&[], stored, grid.height, grid.width, grid.pixel_len / stored.size());
@@ -240,7 +240,7 @@ impl ArrayField {
             && (rect.height, rect.width) == whole
             && let Some(bytes) = stored.contiguous(&window)?
         {
-            out[..bytes.len()].copy_from_slice(bytes);
+            kernels::gather(&[bytes], out, bench.is_large);
             written = window.frames.len();
         }
         for (position, frame) in window.frames.iter().enumerate().skip(written) {

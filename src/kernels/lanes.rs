@@ -11,6 +11,10 @@ use half::slice::HalfFloatSliceExt;
 
 /// The most bytes in a vector.
 pub(super) const WIDEST: usize = 64;
+/// The bytes within which every instruction set shuffles in one instruction.
+pub(super) const BLOCK: usize = 16;
+/// How far ahead of a store its cache line is asked for.
+pub(super) const WRITE_AHEAD: isize = 1024;
 
 /// The instruction sets of this processor by name, the best first.
 pub(super) fn levels() -> Vec<(&'static str, Level)> {

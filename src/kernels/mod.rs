@@ -1,20 +1,22 @@
 //! Pixel routines. Each is written once, on portable SIMD; the instruction set is chosen at run time.
 
-mod convert;
+mod cast;
 mod copy;
-mod fused;
 mod lanes;
+mod pass;
 mod recipe;
+mod reorder;
 mod resize;
 mod resize_bytes;
+mod scale;
 mod sums;
 mod tally;
 mod taps;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use convert::cast;
-pub(crate) use copy::{copy_rows, copy_run, gather};
+pub(crate) use cast::cast;
+pub(crate) use copy::{assemble, copy_rows, gather};
 pub(crate) use lanes::{level, prefetch};
 pub(crate) use recipe::Canvas;
 pub use recipe::{Normalize, Recipe, Scratch};

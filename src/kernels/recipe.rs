@@ -1,12 +1,11 @@
 //! The one pixel pipeline, for the converter, the loader and previews.
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::Level;
 
-use super::convert::{Order, cast, fits_f32, map_f64, narrow, reorder, widen};
-use super::fused::{self, Pass};
-use super::lanes::{prefetch, rows_ahead};
-use super::resize::{Resizer, room};
-use super::{copy_rows, level};
+use super::level;
+use super::pass::{Pass, Values};
+use super::reorder::Rows;
+use super::resize::Resizer;
 use crate::array::{Array, DType, Element, Geometry, Plane, Shape, Size, with_element};
 use crate::error::require;
 use crate::{Error, Result};
@@ -24,17 +23,7 @@ pub struct Normalize {
 #[derive(Default)]
 pub struct Scratch {
     resizer: Resizer,
-    rows: RowScratch,
-    tables: [fused::Tables; 2],
-}
-
-#[derive(Default)]
-struct RowScratch {
-    affine: Vec<(f64, f64)>,
-    reordered: Vec<u8>,
-    floats: Vec<f32>,
-    scales: Vec<f32>,
-    shifts: Vec<f32>,
+    pass: Pass,
 }
 
 /// Where one picture goes.
@@ -131,12 +120,7 @@ impl Recipe {
         let len =
             shape.byte_len(self.to.size()).ok_or_else(|| Error::Invalid(format!("{shape} is too large")))?;
         let mut bytes = vec![0; len];
-        let canvas = Canvas {
-            bytes: &mut bytes,
-            row_stride: len / canvas.0.max(1),
-            plane_stride: None,
-            is_large: false,
-        };
+        let canvas = Canvas { bytes: &mut bytes, row_stride: len / canvas.0.max(1), plane_stride: None, is_large: false };
         self.paint(&picture.crop(geometry.needs()), geometry, canvas, scratch)?;
         Array::new(self.to, &shape, bytes)
     }
@@ -162,6 +146,9 @@ impl Recipe {
         origin: Size,
         size: Size,
     ) {
+        if size == whole {
+            return;
+        }
         let (planes, pixel_len) = canvas.planes(channels, self.to);
         for (plane, y) in (0..planes).flat_map(|plane| (0..whole.0).map(move |y| (plane, y))) {
             let row = canvas.row(plane, y, whole.1 * pixel_len);
@@ -183,9 +170,7 @@ impl Recipe {
         let (Geometry { keep, origin, hflip, vflip, .. }, channels) = (*geometry, plane.channels);
         require!(plane.dtype == self.from, "the picture is {}, not {}", plane.dtype, self.from);
         self.check_channels(channels)?;
-        if (keep.height, keep.width) != geometry.canvas {
-            self.pad_around(&mut canvas, channels, geometry.canvas, origin, (keep.height, keep.width));
-        }
+        self.pad_around(&mut canvas, channels, geometry.canvas, origin, (keep.height, keep.width));
         if keep.is_empty() || channels == 0 {
             return Ok(());
         }
@@ -198,99 +183,20 @@ impl Recipe {
         let start = origin.0 * canvas.row_stride + origin.1 * canvas.planes(channels, self.to).1;
         let plane_stride = canvas.plane_stride.filter(|_| channels > 1);
         let mut canvas = Canvas { bytes: &mut canvas.bytes[start..], plane_stride, ..canvas };
-        if plane.dtype == self.to && self.affine.is_empty() && !hflip && !vflip && plane_stride.is_none() {
-            let row_len = plane.width * plane.pixel_len();
-            copy_rows(plane.bytes, plane.stride, canvas.bytes, canvas.row_stride, plane.height, row_len);
-            return Ok(());
-        }
-        let mut affine = std::mem::take(&mut scratch.rows.affine);
-        affine.clear();
-        affine.extend(self.affine.iter().cycle().take(channels));
-        let pass = Pass { hflip, vflip, to: self.to, affine: (!affine.is_empty()).then_some(&affine) };
-        // Rows that lie back to back on both sides are one long row, which spares the work at the ends of each.
-        let packed = plane.stride == plane.width * plane.pixel_len()
-            && canvas.row_stride == plane.width * canvas.planes(channels, self.to).1;
-        let joined = if packed && !hflip && !vflip {
-            Plane { height: 1, width: plane.height * plane.width, ..plane }
-        } else {
-            plane
-        };
-        if !fused::run(self.level, &joined, &pass, &mut canvas, &mut scratch.tables) {
-            self.row_by_row(&plane, &pass, &mut canvas, &mut scratch.rows);
-        }
-        scratch.rows.affine = affine;
+        let values = Values { to: self.to, affine: &self.affine, ignore: self.ignore };
+        scratch.pass.run(self.level, &Rows { plane, hflip, vflip }, values, &mut canvas);
         Ok(())
-    }
-
-    /// The general path: each row is reordered, widened, scaled and narrowed while it is in the nearest cache.
-    fn row_by_row(
-        &self,
-        plane: &Plane<'_>,
-        pass: &Pass<'_>,
-        canvas: &mut Canvas<'_>,
-        scratch: &mut RowScratch,
-    ) {
-        let (from, to, level, channels) = (plane.dtype, self.to, self.level, plane.channels);
-        let (planes, pixel_len) = canvas.planes(channels, to);
-        let elements = plane.width * channels / planes;
-        let channel_at =
-            |number: usize, position: usize| if planes > 1 { number } else { position % channels };
-        if let Some(affine) = pass.affine {
-            let pairs =
-                (0..planes).flat_map(|number| (0..elements).map(move |at| affine[channel_at(number, at)]));
-            (scratch.scales, scratch.shifts) =
-                pairs.map(|(scale, shift)| (scale as f32, shift as f32)).unzip();
-        }
-        let (floats, reordered) =
-            (room(&mut scratch.floats, elements), room(&mut scratch.reordered, elements * from.size()));
-
-        for (y, number) in (0..plane.height).flat_map(|y| (0..planes).map(move |number| (y, number))) {
-            let mut row = plane.row(if pass.vflip { plane.height - 1 - y } else { y });
-            let out = canvas.row(number, y, plane.width * pixel_len);
-            // Each plane's turn asks for its share of a later row.
-            let later = rows_ahead(row.len()) * plane.stride as isize * if pass.vflip { -1 } else { 1 };
-            let share = number * row.len() / planes..(number + 1) * row.len() / planes;
-            share.step_by(64).for_each(|at| prefetch(row, later + at as isize));
-            let order = Order {
-                element_len: from.size(),
-                channels,
-                only: (planes > 1).then_some(number),
-                flip: pass.hflip,
-            };
-            if from == to && pass.affine.is_none() {
-                reorder(level, order, row, out);
-                continue;
-            } else if order.flip || order.only.is_some() {
-                reorder(level, order, row, reordered);
-                row = reordered;
-            }
-            match pass.affine {
-                None => cast(from, row, to, out, self.ignore),
-                Some(_) if fits_f32(from) && fits_f32(to) => {
-                    widen(level, from, row, floats);
-                    let affine =
-                        scratch.scales[number * elements..].iter().zip(&scratch.shifts[number * elements..]);
-                    dispatch!(level, _simd => for (value, (scale, shift)) in floats.iter_mut().zip(affine) {
-                        *value = *value * scale + shift;
-                    });
-                    narrow(level, floats, to, out);
-                }
-                Some(affine) => map_f64(from, row, to, out, |at, value| {
-                    let (scale, shift) = affine[channel_at(number, at)];
-                    value * scale + shift
-                }),
-            }
-        }
     }
 }
 
 impl Canvas<'_> {
     /// How many planes a picture takes, and the bytes of a pixel in each.
-    fn planes(&self, channels: usize, dtype: DType) -> (usize, usize) {
+    pub(super) fn planes(&self, channels: usize, dtype: DType) -> (usize, usize) {
         if self.plane_stride.is_some() { (channels, dtype.size()) } else { (1, channels * dtype.size()) }
     }
 
-    fn row(&mut self, plane: usize, y: usize, len: usize) -> &mut [u8] {
+    #[inline]
+    pub(super) fn row(&mut self, plane: usize, y: usize, len: usize) -> &mut [u8] {
         &mut self.bytes[plane * self.plane_stride.unwrap_or(0) + y * self.row_stride..][..len]
     }
 }

@@ -3,11 +3,12 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x4};
 
-use super::convert::widen;
+use super::cast::cast;
 use super::lanes::{WIDEST, prefetch};
 use super::resize_bytes::{ByteResizer, ROWS};
+use super::scale::load_floats;
 use super::taps::{Axis, Taps};
-use crate::array::{DType, Geometry, Plane};
+use crate::array::{DType, Geometry, Plane, Rect};
 
 /// Tables and buffers that one thread keeps from picture to picture.
 #[derive(Default)]
@@ -74,13 +75,15 @@ impl Resizer {
         let (lines, columns) = blended.split_at_mut(ROWS * source_len);
         let mut taps = self.rows.iter();
         for out in out.chunks_exact_mut(ROWS * row_len) {
-            lines.fill(0.0);
             for (line, (sources, weights)) in lines.chunks_exact_mut(source_len).zip(&mut taps) {
-                for (source, &weight) in sources.clone().zip(weights).filter(|(_, weight)| **weight > 0.0) {
-                    let row = plane.row(source);
-                    (0..row.len()).step_by(64).for_each(|at| prefetch(row, (2 * plane.stride + at) as isize));
-                    widen(level, plane.dtype, row, widened);
-                    dispatch!(level, _simd => line.iter_mut().zip(&*widened).for_each(|(sum, value)| *sum += value * weight));
+                let (rows, weights) = (plane.crop(Rect { y: sources.start, ..Rect::whole(sources.len(), plane.width) }), &weights[..sources.len()]);
+                match plane.dtype {
+                    _ if source_len < WIDEST => blend_widened(&rows, weights, widened, line),
+                    DType::U8 => dispatch!(level, simd => blend_rows(simd, DType::U8, &rows, weights, line)),
+                    DType::U16 => dispatch!(level, simd => blend_rows(simd, DType::U16, &rows, weights, line)),
+                    DType::F16 => dispatch!(level, simd => blend_rows(simd, DType::F16, &rows, weights, line)),
+                    DType::F32 => dispatch!(level, simd => blend_rows(simd, DType::F32, &rows, weights, line)),
+                    _ => blend_widened(&rows, weights, widened, line),
                 }
             }
             let columns = bytemuck::cast_slice_mut(columns);
@@ -101,6 +104,33 @@ impl Resizer {
 fn pick(pixel_len: usize, row: &[u8], columns: &Taps, out: &mut [u8]) {
     for (to, column) in out.chunks_exact_mut(pixel_len).zip(&columns.sources) {
         to.copy_from_slice(&row[column.start * pixel_len..][..pixel_len]);
+    }
+}
+
+/// The weighted sum of `rows`, four vectors at a time. A weight of 0 must not let an infinity in.
+#[inline(always)]
+fn blend_rows<S: Simd>(simd: S, dtype: DType, rows: &Plane<'_>, weights: &[f32], line: &mut [f32]) {
+    let (lanes, size, Plane { bytes, stride, .. }) = (S::f32s::LEN, dtype.size(), *rows);
+    let last = line.len() - 4 * lanes;
+    for step in 0..line.len().div_ceil(4 * lanes) {
+        let (at, mut sums) = (last.min(step * 4 * lanes), [S::f32s::splat(simd, 0.0); 4]);
+        for (y, &weight) in weights.iter().enumerate().filter(|(_, weight)| **weight > 0.0) {
+            let source = &bytes[y * stride + at * size..][..4 * lanes * size];
+            (0..source.len()).step_by(64).for_each(|at| prefetch(source, (weights.len() * stride + at) as isize));
+            for (sum, source) in sums.iter_mut().zip(source.chunks_exact(lanes * size)) {
+                *sum = load_floats(simd, dtype, source).mul_add(weight, *sum);
+            }
+        }
+        for (sum, out) in sums.iter().zip(line[at..][..4 * lanes].chunks_exact_mut(lanes)) { sum.store_slice(out); }
+    }
+}
+
+/// The same for short rows and unusual types.
+fn blend_widened(rows: &Plane<'_>, weights: &[f32], widened: &mut [f32], line: &mut [f32]) {
+    line.fill(0.0);
+    for (y, &weight) in weights.iter().enumerate().filter(|(_, weight)| **weight > 0.0) {
+        cast(rows.dtype, rows.row(y), DType::F32, bytemuck::cast_slice_mut(widened), None);
+        line.iter_mut().zip(&*widened).for_each(|(sum, value)| *sum += value * weight);
     }
 }
 

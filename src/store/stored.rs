@@ -136,16 +136,8 @@ impl<'a> Stored<'a> {
 
     /// Copies `rect` of a frame to `out`, whose rows are `stride` bytes apart.
     pub fn copy(&self, frame: usize, rect: Rect, out: &mut [u8], stride: usize) -> Result<()> {
-        let grid = self.grid();
-        let mut runs = self.entry.layout.runs(grid, frame, rect).peekable();
-        while let Some(run) = runs.next() {
-            let to = &mut out[(run.y - rect.y) * stride + (run.x - rect.x) * grid.pixel_len..];
-            let from = self.read(run.span())?;
-            match runs.peek() {
-                Some(next) => kernels::copy_run(&run, from, to, stride, next),
-                None => kernels::copy_rows(from, run.stride, to, stride, run.rows, run.row_len),
-            }
-        }
+        let runs = self.entry.layout.runs(self.grid(), frame, rect).map(|run| Ok((run, self.read(run.span())?)));
+        kernels::assemble(&runs.collect::<Result<Vec<_>>>()?, out, stride);
         Ok(())
     }
 
