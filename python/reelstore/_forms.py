@@ -27,9 +27,11 @@ def _mean_and_std(pair: Any) -> tuple[list[float], ...]:
 
 
 def _per_field(setting: Any, convert: Callable[[Any], Any]) -> Any:
+    if setting is None:
+        return None
     if isinstance(setting, Mapping):
         return {name: convert(value) for name, value in setting.items()}
-    return None if setting is None else convert(setting)
+    return convert(setting)
 
 
 def form_options(
@@ -43,9 +45,8 @@ def form_options(
 ) -> dict[str, Any]:
     """The entries of the extension's options that `Store.batch` and loaders share."""
     dtype = _per_field(dtype, dtype_name)
-    if not has_bfloat16 and {"bfloat16", "bf16"} & set(
-        dtype.values() if isinstance(dtype, dict) else [dtype]
-    ):
+    names = dtype.values() if isinstance(dtype, dict) else [dtype]
+    if not has_bfloat16 and ("bfloat16" in names or "bf16" in names):
         raise ValueError("numpy has no bfloat16; use reelstore.torch.Loader, or float16")
     return {
         "fields": None if fields is None else [fields] if isinstance(fields, str) else list(fields),

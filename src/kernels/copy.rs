@@ -9,6 +9,8 @@ use crate::format::Run;
 
 /// How many bytes ahead of a copy its source is asked for.
 const AHEAD: usize = 4096;
+/// The pages of this many sources are asked for together, so that the processor looks up their addresses at once.
+const BURST: usize = 16;
 /// From this length on, the processor's own prefetching is the quickest.
 const LONG: usize = 16 << 10;
 
@@ -108,6 +110,12 @@ pub(crate) fn gather(sources: &[&[u8]], out: &mut [u8], is_large: bool) {
         if is_large && len >= LONG {
             stream(simd, source, to);
         } else {
+            if item % BURST == 0 {
+                for later in sources.iter().skip(item + later).take(BURST) {
+                    prefetch(later, 0);
+                    prefetch(later, len as isize - 1);
+                }
+            }
             let next = sources.get(item + later).unwrap_or(source);
             copy(simd, source, to, next.as_ptr().addr().wrapping_sub(source.as_ptr().addr()) as isize);
         }

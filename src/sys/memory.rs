@@ -20,8 +20,12 @@ fn figure(text: &str, name: &str) -> Option<u64> {
 
 fn available_under(root: &Path) -> Option<u64> {
     let machine = figure(&fs::read_to_string(root.join("proc/meminfo")).ok()?, "MemAvailable:")? * 1024;
+    // Free pages that wait in each processor's own list are left out of that. After a large file has left the
+    // cache, they are hundreds of megabytes a core.
+    let zones = fs::read_to_string(root.join("proc/zoneinfo")).unwrap_or_default();
+    let listed: u64 = zones.lines().filter_map(|line| figure(line, "count:")).sum();
     let groups = fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
-    let mut available = machine;
+    let mut available = machine + listed * rustix::param::page_size() as u64;
     for line in groups.lines() {
         let [_, controllers, group] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
         let (mount, version) = match controllers {
@@ -86,6 +90,12 @@ mod tests {
     fn without_a_limit_it_is_what_others_leave_of_the_machine() {
         let files = [("proc/self/cgroup", "0::/job\n"), ("sys/fs/cgroup/job/memory.max", "max\n")];
         assert_eq!(available(&files), Some(9000 * 1024));
+    }
+
+    #[test]
+    fn free_pages_in_the_processors_lists_count_as_room() {
+        let zones = "Node 0, zone Normal\n  pages free 7\n  pagesets\n    cpu: 0\n      count: 30\n      high: 900\n    cpu: 1\n      count: 12\n";
+        assert_eq!(available(&[("proc/zoneinfo", zones)]), Some(9000 * 1024 + 42 * rustix::param::page_size() as u64));
     }
 
     #[test]
