@@ -54,7 +54,10 @@ pub(super) fn scale_in_f64(from: DType, bytes: &[u8], to: DType, out: &mut [u8],
     for (bytes, out) in bytes.chunks(STEP * from.size()).zip(out.chunks_mut(STEP * to.size())) {
         let values = &mut [0.0; STEP][..bytes.len() / from.size()];
         with_element!(from, T => read_as(bytes, values, T::to_f64));
-        values.iter_mut().zip(&mut affine).for_each(|(value, (scale, shift))| *value = *value * scale + shift);
+        values
+            .iter_mut()
+            .zip(&mut affine)
+            .for_each(|(value, (scale, shift))| *value = *value * scale + shift);
         with_element!(to, T => write_as(values, out, T::from_f64));
     }
 }

@@ -3,7 +3,6 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{dispatch, u8x16, u8x64};
 
-
 use super::lanes::{BLOCK, end_stream, level, prefetch, rows_ahead, store};
 use crate::format::Run;
 
@@ -62,9 +61,11 @@ pub(crate) fn copy_rows(
 fn stream<S: Simd>(simd: S, from: &[u8], to: &mut [u8]) {
     let head = (to.as_ptr().addr().wrapping_neg() % 64).min(to.len());
     let end = head + (to.len() - head) / 64 * 64;
-    for (from, to) in from[head..end].chunks_exact(S::u8s::LEN).zip(to[head..end].chunks_exact_mut(S::u8s::LEN)) {
- store(simd, from, to, true);
-}
+    for (from, to) in
+        from[head..end].chunks_exact(S::u8s::LEN).zip(to[head..end].chunks_exact_mut(S::u8s::LEN))
+    {
+        store(simd, from, to, true);
+    }
     if end - head < to.len() {
         to[..head].copy_from_slice(&from[..head]);
         to[end..].copy_from_slice(&from[end..]);

@@ -44,8 +44,10 @@ impl Pass {
             return self.reorderer.run(level, rows, canvas);
         }
         let (planes, pixel_len) = canvas.planes(channels, to);
-        let pairs = |number: usize| if planes > 1 && affine.len() > 1 { &affine[number..=number] } else { affine };
-        let scales = fits_f32(from) && fits_f32(to) && to != DType::Bool && (to.is_float() || !affine.is_empty());
+        let pairs =
+            |number: usize| if planes > 1 && affine.len() > 1 { &affine[number..=number] } else { affine };
+        let scales =
+            fits_f32(from) && fits_f32(to) && to != DType::Bool && (to.is_float() || !affine.is_empty());
         if scales && !affine.is_empty() && (self.made_for.0 != affine || self.made_for.1 != planes) {
             self.factors = (0..planes).map(|number| Factors::new(pairs(number))).collect();
             self.made_for = (affine.to_vec(), planes);

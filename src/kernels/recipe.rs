@@ -120,7 +120,12 @@ impl Recipe {
         let len =
             shape.byte_len(self.to.size()).ok_or_else(|| Error::Invalid(format!("{shape} is too large")))?;
         let mut bytes = vec![0; len];
-        let canvas = Canvas { bytes: &mut bytes, row_stride: len / canvas.0.max(1), plane_stride: None, is_large: false };
+        let canvas = Canvas {
+            bytes: &mut bytes,
+            row_stride: len / canvas.0.max(1),
+            plane_stride: None,
+            is_large: false,
+        };
         self.paint(&picture.crop(geometry.needs()), geometry, canvas, scratch)?;
         Array::new(self.to, &shape, bytes)
     }

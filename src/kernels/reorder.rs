@@ -10,8 +10,6 @@ use super::Canvas;
 use super::lanes::{BLOCK, WRITE_AHEAD, prefetch, rows_ahead};
 use crate::array::Plane;
 
-
-
 /// For each block of the output, the places of its bytes among those of the pixels.
 type Shuffles = [[u8; BLOCK]; BLOCK];
 
@@ -35,8 +33,11 @@ impl Order {
         let (pixels, mut shuffles) = (BLOCK / element_len, Shuffles::default());
         for to in 0..channels * BLOCK {
             let element = to / element_len;
-            let (pixel, channel) =
-                if planar { (element % pixels, element / pixels) } else { (element / channels, element % channels) };
+            let (pixel, channel) = if planar {
+                (element % pixels, element / pixels)
+            } else {
+                (element / channels, element % channels)
+            };
             let pixel = if hflip { pixels - 1 - pixel } else { pixel };
             let from = (pixel * channels + channel) * element_len + to % element_len;
             shuffles[to / BLOCK][to % BLOCK] = from as u8;
@@ -72,7 +73,8 @@ impl Reorderer {
     /// Writes `rows` to the top of `canvas`, with their elements as they are.
     pub fn run(&mut self, level: Level, rows: &Rows<'_>, canvas: &mut Canvas<'_>) {
         let (Plane { dtype, channels, width, .. }, hflip) = (rows.plane, rows.hflip);
-        let order = Order { element_len: dtype.size(), channels, planar: canvas.plane_stride.is_some(), hflip };
+        let order =
+            Order { element_len: dtype.size(), channels, planar: canvas.plane_stride.is_some(), hflip };
         if !order.planar && !hflip {
             return whole_rows(rows, canvas);
         } else if rows.plane.pixel_len() > BLOCK || width * dtype.size() < BLOCK {
@@ -98,7 +100,13 @@ impl Reorderer {
 }
 
 #[inline(always)]
-fn by_block<S: Simd>(simd: S, channels: usize, shuffles: &Shuffles, rows: &Rows<'_>, canvas: &mut Canvas<'_>) {
+fn by_block<S: Simd>(
+    simd: S,
+    channels: usize,
+    shuffles: &Shuffles,
+    rows: &Rows<'_>,
+    canvas: &mut Canvas<'_>,
+) {
     let (rows, ahead, row_stride) = (*rows, rows.ahead(), canvas.row_stride);
     let (spread, block_stride) = canvas.plane_stride.map_or((channels, BLOCK), |stride| (1, stride));
     let shuffles = *shuffles;
@@ -113,8 +121,10 @@ fn by_block<S: Simd>(simd: S, channels: usize, shuffles: &Shuffles, rows: &Rows<
         for step in 0..len.div_ceil(2 * BLOCK) {
             // The last step overlaps the one before it rather than run past the row.
             let x = last.min(2 * BLOCK * step);
-            let source = &row[if rows.hflip { last - x } else { x } * channels..][..(half + BLOCK) * channels];
-            (0..channels.div_ceil(2)).for_each(|line| prefetch(row, ahead + (x * channels + 64 * line) as isize));
+            let source =
+                &row[if rows.hflip { last - x } else { x } * channels..][..(half + BLOCK) * channels];
+            (0..channels.div_ceil(2))
+                .for_each(|line| prefetch(row, ahead + (x * channels + 64 * line) as isize));
             let (low, high) = (&source[low..][..channels * BLOCK], &source[high..][..channels * BLOCK]);
             let mut blocks = [u8x32::splat(simd, 0); BLOCK];
             for (at, block) in (0..).step_by(BLOCK).zip(&mut blocks[..channels]) {
@@ -122,10 +132,12 @@ fn by_block<S: Simd>(simd: S, channels: usize, shuffles: &Shuffles, rows: &Rows<
                 *block = low.combine(high);
             }
             for (number, shuffle) in shuffles[..channels].iter().enumerate() {
- let shuffle = u8x32::block_splat(u8x16::from_slice(simd, shuffle));
+                let shuffle = u8x32::block_splat(u8x16::from_slice(simd, shuffle));
                 let mut picked = blocks[0].swizzle_dyn_within_blocks(shuffle & 15);
                 for (block, from) in blocks[1..channels].iter().zip(1..) {
-                    picked = (shuffle >> 4).simd_eq(from).select(block.swizzle_dyn_within_blocks(shuffle & 15), picked);
+                    picked = (shuffle >> 4)
+                        .simd_eq(from)
+                        .select(block.swizzle_dyn_within_blocks(shuffle & 15), picked);
                 }
                 let to = &mut out[x * spread + number * block_stride..][..half * spread + BLOCK];
                 prefetch(to, WRITE_AHEAD);

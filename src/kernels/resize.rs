@@ -76,13 +76,22 @@ impl Resizer {
         let mut taps = self.rows.iter();
         for out in out.chunks_exact_mut(ROWS * row_len) {
             for (line, (sources, weights)) in lines.chunks_exact_mut(source_len).zip(&mut taps) {
-                let (rows, weights) = (plane.crop(Rect { y: sources.start, ..Rect::whole(sources.len(), plane.width) }), &weights[..sources.len()]);
+                let (rows, weights) = (
+                    plane.crop(Rect { y: sources.start, ..Rect::whole(sources.len(), plane.width) }),
+                    &weights[..sources.len()],
+                );
                 match plane.dtype {
                     _ if source_len < WIDEST => blend_widened(&rows, weights, widened, line),
                     DType::U8 => dispatch!(level, simd => blend_rows(simd, DType::U8, &rows, weights, line)),
-                    DType::U16 => dispatch!(level, simd => blend_rows(simd, DType::U16, &rows, weights, line)),
-                    DType::F16 => dispatch!(level, simd => blend_rows(simd, DType::F16, &rows, weights, line)),
-                    DType::F32 => dispatch!(level, simd => blend_rows(simd, DType::F32, &rows, weights, line)),
+                    DType::U16 => {
+                        dispatch!(level, simd => blend_rows(simd, DType::U16, &rows, weights, line))
+                    }
+                    DType::F16 => {
+                        dispatch!(level, simd => blend_rows(simd, DType::F16, &rows, weights, line))
+                    }
+                    DType::F32 => {
+                        dispatch!(level, simd => blend_rows(simd, DType::F32, &rows, weights, line))
+                    }
                     _ => blend_widened(&rows, weights, widened, line),
                 }
             }
@@ -116,12 +125,16 @@ fn blend_rows<S: Simd>(simd: S, dtype: DType, rows: &Plane<'_>, weights: &[f32],
         let (at, mut sums) = (last.min(step * 4 * lanes), [S::f32s::splat(simd, 0.0); 4]);
         for (y, &weight) in weights.iter().enumerate().filter(|(_, weight)| **weight > 0.0) {
             let source = &bytes[y * stride + at * size..][..4 * lanes * size];
-            (0..source.len()).step_by(64).for_each(|at| prefetch(source, (weights.len() * stride + at) as isize));
+            (0..source.len())
+                .step_by(64)
+                .for_each(|at| prefetch(source, (weights.len() * stride + at) as isize));
             for (sum, source) in sums.iter_mut().zip(source.chunks_exact(lanes * size)) {
                 *sum = load_floats(simd, dtype, source).mul_add(weight, *sum);
             }
         }
-        for (sum, out) in sums.iter().zip(line[at..][..4 * lanes].chunks_exact_mut(lanes)) { sum.store_slice(out); }
+        for (sum, out) in sums.iter().zip(line[at..][..4 * lanes].chunks_exact_mut(lanes)) {
+            sum.store_slice(out);
+        }
     }
 }
 

@@ -158,7 +158,9 @@ impl ByteResizer {
         let mut outs = out.chunks_exact_mut(out_len);
         let mut outs: [_; ROWS] = std::array::from_fn(|_| &mut outs.next().unwrap_or_default()[..out_len]);
         let by_row = S::u8s::from_fn(simd, |byte| (byte % lanes * ROWS + byte / lanes) as u8);
-        for (&Group { source, target }, table) in self.groups.iter().zip(self.tables.chunks_exact((1 + pairs) * lanes)) {
+        for (&Group { source, target }, table) in
+            self.groups.iter().zip(self.tables.chunks_exact((1 + pairs) * lanes))
+        {
             let picks = S::i32s::from_slice(simd, &table[..lanes]).to_bytes();
             let mut sums = [S::i32s::splat(simd, HALF); ROWS];
             for pair in 0..pairs {
@@ -166,11 +168,13 @@ impl ByteResizer {
                 let at = source + 2 * pair * channels;
                 for (sum, line) in sums.iter_mut().zip(lines) {
                     let bytes = if in_block {
-                        S::u8s::block_splat(u8x16::from_slice(simd, &line[at..at + BLOCK])).swizzle_dyn_within_blocks(picks)
+                        S::u8s::block_splat(u8x16::from_slice(simd, &line[at..at + BLOCK]))
+                            .swizzle_dyn_within_blocks(picks)
                     } else {
                         S::u8s::from_slice(simd, &line[at..at + S::u8s::LEN]).swizzle_dyn(picks)
                     };
-                    *sum += (S::i16s::from_bytes(bytes) & 0xff).pairwise_dot_product(S::i16s::from_bytes(weights.to_bytes()));
+                    *sum += (S::i16s::from_bytes(bytes) & 0xff)
+                        .pairwise_dot_product(S::i16s::from_bytes(weights.to_bytes()));
                 }
             }
             let bytes = pack::<S>(sums).swizzle_dyn(by_row);

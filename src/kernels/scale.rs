@@ -24,7 +24,10 @@ impl Factors {
     pub fn new(affine: &[(f64, f64)]) -> Self {
         let pair = |first: usize, at: usize| affine[(first + at) % affine.len()];
         let step = |first| {
-            [std::array::from_fn(|at| pair(first, at).0 as f32), std::array::from_fn(|at| pair(first, at).1 as f32)]
+            [
+                std::array::from_fn(|at| pair(first, at).0 as f32),
+                std::array::from_fn(|at| pair(first, at).1 as f32),
+            ]
         };
         Self((0..affine.len()).map(step).collect())
     }
@@ -75,7 +78,9 @@ impl Scaling<'_> {
         let factors = self.factors.map_or(&[[[1.0; STEP], [-0.0; STEP]]][..], |factors| &factors.0);
         let (source_len, out_len, period) = (STEP * from.size(), STEP * to.size(), factors.len());
         // Streaming part of a cache line is far slower than storing it.
-        let stream = self.is_large && out.as_ptr().addr().is_multiple_of(64) && out.len().is_multiple_of(out_len.max(64));
+        let stream = self.is_large
+            && out.as_ptr().addr().is_multiple_of(64)
+            && out.len().is_multiple_of(out_len.max(64));
         let (mut channel, advance) = (0, if period == 1 { 0 } else { STEP % period });
         for (source, out) in bytes.chunks_exact(source_len).zip(out.chunks_exact_mut(out_len)) {
             (0..source_len).step_by(64).for_each(|at| prefetch(source, READ_AHEAD + at as isize));

@@ -2,8 +2,8 @@
 
 use fearless_simd::dispatch;
 
-use super::scale::{Scaling, fits_f32};
 use super::level;
+use super::scale::{Scaling, fits_f32};
 use crate::array::{DType, Element, with_element};
 use crate::format::{ChannelSums, Grid, Layout};
 
@@ -62,7 +62,11 @@ fn add_numbers(dtype: DType, bytes: &[u8], lanes: usize, sums: &mut [ChannelSums
     for step in bytes.chunks(lanes * dtype.size()) {
         let len = step.len() / dtype.size();
         if fits_f32(dtype) {
-            Scaling::plain(dtype, DType::F32).run(level(), step, bytemuck::cast_slice_mut(&mut singles[..len]));
+            Scaling::plain(dtype, DType::F32).run(
+                level(),
+                step,
+                bytemuck::cast_slice_mut(&mut singles[..len]),
+            );
             doubles.iter_mut().zip(&singles).for_each(|(double, &single)| *double = single.into());
         } else {
             with_element!(dtype, T => doubles.iter_mut().zip(T::read_all(step)).for_each(|(to, v)| *to = v.to_f64()));

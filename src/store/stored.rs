@@ -136,7 +136,8 @@ impl<'a> Stored<'a> {
 
     /// Copies `rect` of a frame to `out`, whose rows are `stride` bytes apart.
     pub fn copy(&self, frame: usize, rect: Rect, out: &mut [u8], stride: usize) -> Result<()> {
-        let runs = self.entry.layout.runs(self.grid(), frame, rect).map(|run| Ok((run, self.read(run.span())?)));
+        let runs =
+            self.entry.layout.runs(self.grid(), frame, rect).map(|run| Ok((run, self.read(run.span())?)));
         kernels::assemble(&runs.collect::<Result<Vec<_>>>()?, out, stride);
         Ok(())
     }

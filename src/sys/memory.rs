@@ -95,7 +95,10 @@ mod tests {
     #[test]
     fn free_pages_in_the_processors_lists_count_as_room() {
         let zones = "Node 0, zone Normal\n  pages free 7\n  pagesets\n    cpu: 0\n      count: 30\n      high: 900\n    cpu: 1\n      count: 12\n";
-        assert_eq!(available(&[("proc/zoneinfo", zones)]), Some(9000 * 1024 + 42 * rustix::param::page_size() as u64));
+        assert_eq!(
+            available(&[("proc/zoneinfo", zones)]),
+            Some(9000 * 1024 + 42 * rustix::param::page_size() as u64)
+        );
     }
 
     #[test]

@@ -4,7 +4,8 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
 
 use crate::pool::Pool;
 use crate::{Error, Result, sys};
@@ -46,14 +47,22 @@ impl Disk for RealDisk {}
 /// An open file whose errors name it. It is written with plain calls: through a map, a full disk would kill.
 pub(super) struct DiskFile {
     pub path: PathBuf,
-    pub file: File,
+    pub file: Arc<File>,
     disk: Arc<dyn Disk>,
+    early_sync: Mutex<Option<EarlySync>>,
+}
+
+/// A sync that runs beside the writing, and the process whose thread that is.
+struct EarlySync {
+    thread: JoinHandle<io::Result<()>>,
+    process: u32,
 }
 
 impl DiskFile {
     pub fn open(disk: &Arc<dyn Disk>, path: PathBuf) -> Result<Self> {
         let file = File::options().read(true).write(true).create(true).truncate(false).open(&path);
-        Ok(Self { file: file.map_err(Error::io(&path))?, path, disk: disk.clone() })
+        let file = Arc::new(file.map_err(Error::io(&path))?);
+        Ok(Self { file, path, disk: disk.clone(), early_sync: Mutex::default() })
     }
 
     pub fn len(&self) -> Result<usize> {
@@ -92,6 +101,42 @@ impl DiskFile {
     }
 
     pub fn sync(&self) -> Result<()> {
+        self.end_early_sync(true)?;
         self.disk.sync(&self.file, &self.path).map_err(Error::io(&self.path))
+    }
+
+    /// Starts a sync without waiting for it, so that a disk with a large cache has little left for the next one.
+    pub fn sync_early(&self) -> Result<()> {
+        self.end_early_sync(false)?;
+        let mut early = self.early_sync.lock().unwrap_or_else(PoisonError::into_inner);
+        if early.is_none() {
+            let (disk, file, path) = (self.disk.clone(), self.file.clone(), self.path.clone());
+            let thread = thread::Builder::new().spawn(move || disk.sync(&file, &path));
+            *early = thread.ok().map(|thread| EarlySync { thread, process: sys::process_id() });
+        }
+        Ok(())
+    }
+
+    /// Reports how an early sync ended. Its failure must not be lost: the system reports each only once.
+    fn end_early_sync(&self, wait: bool) -> Result<()> {
+        let mut early = self.early_sync.lock().unwrap_or_else(PoisonError::into_inner);
+        match early.take_if(|early| wait || early.thread.is_finished()) {
+            Some(EarlySync { thread, process }) if process == sys::process_id() => {
+                let ended = thread.join().unwrap_or_else(|_| Err(io::Error::other("syncing it failed")));
+                ended.map_err(Error::io(&self.path))
+            }
+            // After a `fork` the thread does not exist.
+            inherited => {
+                std::mem::forget(inherited);
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Drop for DiskFile {
+    fn drop(&mut self) {
+        // The file must be closed before its folder is removed.
+        let _ = self.end_early_sync(true);
     }
 }

@@ -12,6 +12,8 @@ const SPOOL_BUFFER: usize = 32 << 10;
 const BODY_BUFFER: usize = 4 << 20;
 /// This much of a store is written through the page cache, so that a small one is warm when it is done.
 const CACHED: usize = 32 << 20;
+/// Each time that the body has grown by this much, the disk is told to save it.
+const SYNC_EVERY: usize = 32 << 20;
 
 /// The file that holds the streams' bytes, interleaved.
 pub(super) struct Spool {
@@ -156,6 +158,9 @@ impl Body {
             file.write(self.written, pages)?;
         }
         self.written += pages.len();
+        if self.written % SYNC_EVERY < pages.len() {
+            file.sync_early()?;
+        }
         Ok(())
     }
 

@@ -82,9 +82,9 @@ def _settle(batches: Generator[Batch, None, None], output: Output, seconds: floa
     consume(batches, seconds)
 
 
-def warm(bench: Bench, output: Output, source: Source, *files: Path) -> Timings:
-    """With the files in the page cache, after a start that checks checksums and fills pools."""
-    lead_in = bench.seconds / 2
+def warm(bench: Bench, output: Output, source: Source, *files: Path, start: float = 0.5) -> Timings:
+    """With the files in the page cache, after a start of `start` timings that maps and checks pages."""
+    lead_in = bench.seconds * start
     while True:
         machine.warm(*files)
         with closing(endless(source)) as batches:

@@ -2,13 +2,16 @@
 
 mod fake_disk;
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+use std::{fs, io};
 
 use fake_disk::{FakeDisk, Fault};
 
-use super::{FieldSpec, Writer, WriterOptions};
+use super::disk::Disk;
+use super::{FieldSpec, Writer, WriterOptions, workspace};
 use crate::format::Skipped;
 use crate::random::Random;
 use crate::{Array, DType, Error, Result, Role, Store};
@@ -208,5 +211,33 @@ fn a_writer_whose_write_failed_cannot_be_finished() {
     assert!(matches!(writer.append_array(field, &large), Err(Error::Io { .. })));
     assert!(writer.roll_back().is_err());
     assert!(writer.finish().is_err());
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_failure_of_a_sync_that_ran_beside_the_writing_is_not_lost() {
+    /// Fails its first sync, and reports success from then on, as Linux does.
+    struct FailsOnce(AtomicBool);
+
+    impl Disk for FailsOnce {
+        fn sync(&self, _: &fs::File, path: &Path) -> io::Result<()> {
+            let fails = path.ends_with(workspace::STORE) && !self.0.swap(true, Ordering::SeqCst);
+            if fails { Err(io::Error::other("lost")) } else { Ok(()) }
+        }
+    }
+
+    let (folder, disk) = (tempfile::tempdir().unwrap(), Arc::new(FailsOnce(false.into())));
+    let mut writer =
+        Writer::create_on(disk.clone(), &folder.path().join("a.reel"), Default::default()).unwrap();
+    let field = writer.add_field(FieldSpec::new("x", DType::U8, Role::Tensor, 1)).unwrap();
+    writer.append_array(field, &Array::new(DType::U8, &[40 << 20], vec![1; 40 << 20]).unwrap()).unwrap();
+    writer.end_sample().unwrap();
+    // A commit or `finish` would sync too, so this waits for the one that nobody asked for.
+    let start = Instant::now();
+    while !disk.0.load(Ordering::SeqCst) {
+        assert!(start.elapsed().as_secs() < 60, "no sync was started");
+        std::thread::yield_now();
+    }
+    assert!(matches!(writer.finish(), Err(Error::Io { .. })));
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
 }

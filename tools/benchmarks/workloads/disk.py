@@ -145,7 +145,7 @@ class Records:
 
     def disk(self) -> Timings:
         path = self.store()
-        start, seconds = place_in(path, "x")[0], self.bench.seconds / 2
+        start, seconds = place_in(path, "x")[0], self.bench.seconds
         while True:
             yield {
                 "value": machine.direct_read_rate(path, start, self.size, self.count, seconds)
@@ -214,7 +214,7 @@ def from_disk(kind: str, times: float | None, bench: Bench) -> Workload:
         # What matters here is that nothing is read twice, which is not worth FFCV's long start.
         targets = [Ratio(0), Limit(0.01, READ)]
     else:
-        contenders += [*with_copies, costly(DISK, records.disk, is_peer=False)]
+        contenders += [*with_copies, Contender(DISK, records.disk, is_peer=False)]
         targets = [Ratio(4 if is_cold else 5, "np.memmap")] if is_headline else []
         targets.append((Ratio(2), Ratio(0.85, DISK)))
         targets += [Limit(0.5, READ)] if times == OVERFLOWING and kind != "records" else []

@@ -167,7 +167,8 @@ def foreground(crop: int, is_cold: bool, bench: Bench) -> Workload:
         while True:
             source, files = open_files()
             if not is_cold:
-                yield from warm(bench, output, source, *files)
+                # Random crops take long to touch every page once.
+                yield from warm(bench, output, source, *files, start=4)
             figures = cold(bench, output, source, slide.cold_crops, *files)
             del source
             yield figures
