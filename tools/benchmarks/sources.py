@@ -23,7 +23,13 @@ MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NORMALIZED = {"dtype": "float16", "normalize": (MEAN, STD)}
 
 
-def ours(store: Path | rs.Store, fields: Sequence[str], batch_size: int, **options: Any) -> Source:
+def ours(
+    store: Path | rs.Store,
+    fields: Sequence[str],
+    batch_size: int,
+    kind: type[rs.Loader] = rs.Loader,
+    **options: Any,
+) -> Source:
     store = rs.open(store) if isinstance(store, Path) else store
     options = {
         "shuffle": True,
@@ -31,7 +37,7 @@ def ours(store: Path | rs.Store, fields: Sequence[str], batch_size: int, **optio
         "threads": THREADS,
         "seed": random.getrandbits(32),
     } | options
-    loader = rs.Loader(store, batch_size, fields=fields, **options)
+    loader = kind(store, batch_size, fields=fields, **options)
     pick = operator.itemgetter(*fields) if len(fields) > 1 else lambda batch: (batch[fields[0]],)
     return lambda: map(pick, loader)
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 import reelstore as rs
+from reelstore.torch import Dataset, Loader
 
 from .. import THREADS, sources
 from ..contest import OURS, Contender, Ratio, Timings, Workload
@@ -124,6 +125,11 @@ def images(bench: Bench) -> Workload:
     output = Output([((BATCH, 3, SIDE, SIDE), "float16")])
     contenders = [
         Contender(OURS, partial(_ours, bench, output, ["image"], **AUGMENTED)),
+        Contender(
+            "reelstore.torch",
+            partial(_ours, bench, output, ["image"], kind=Loader, **AUGMENTED),
+            is_peer=False,
+        ),
         Contender("FFCV", partial(_ffcv, bench, output, False), "ffcv"),
         Contender("TurboLoader", partial(_turboloader, bench, output, False), "turboloader"),
         _memmap_peers(bench, output, lambda image: _flipped_and_normalized(_planes(image)), "image")[0],
@@ -207,8 +213,6 @@ def dataset(bench: Bench) -> Workload:
     output = Output([((BATCH, 3, CROP, CROP), "uint8"), ((BATCH, CROP, CROP), "uint8")])
 
     def ours() -> Timings:
-        from reelstore.torch import Dataset
-
         store = image_store(bench.data)
         source = data_loader(Dataset(rs.open(store), crop=rs.RandomCrop(CROP)), BATCH)
         return warm(bench, output, lambda: map(operator.itemgetter("image", "mask"), source()), store)

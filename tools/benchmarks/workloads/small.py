@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+
+from reelstore.torch import Loader
 
 from .. import THREADS, sources
 from ..contest import OURS, Contender, Ratio, Timings, Workload
@@ -51,9 +54,9 @@ def _data_loader(x: torch.Tensor, labels: torch.Tensor) -> Source:
 def small(bench: Bench) -> Workload:
     output = Output([((BATCH, WIDTH), "float16"), ((BATCH,), "int64")])
 
-    def ours() -> Timings:
+    def ours(**options: Any) -> Timings:
         store = _store(bench.data)
-        return warm(bench, output, sources.ours(store, ["x", "label"], BATCH), store)
+        return warm(bench, output, sources.ours(store, ["x", "label"], BATCH, **options), store)
 
     def in_memory(source: Callable[[torch.Tensor, torch.Tensor], Source]) -> Timings:
         torch.set_num_threads(THREADS)
@@ -65,6 +68,7 @@ def small(bench: Bench) -> Workload:
 
     contenders = [
         Contender(OURS, ours),
+        Contender("reelstore.torch", lambda: ours(kind=Loader), is_peer=False),
         Contender("index_select", lambda: in_memory(_index_select)),
         Contender("TensorDict", lambda: in_memory(_tensordict), "tensordict"),
         Contender("DataLoader", lambda: in_memory(_data_loader), is_costly=True),

@@ -144,7 +144,10 @@ def cache_small(bench: Bench) -> Workload:
         return warm(bench, output, sources.ours(path, options["names"], small.BATCH), path)
 
     workload = small.small(bench)
-    contenders = [Contender(OURS, ours), *workload.contenders[1:]]
+    contenders = [
+        Contender(OURS, ours),
+        *(one for one in workload.contenders if not one.name.startswith(OURS)),
+    ]
     return replace(workload, about=f"{workload.about}, from cached.store", contenders=contenders)
 
 
