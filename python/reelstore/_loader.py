@@ -1,7 +1,6 @@
 """The loader of numpy batches."""
 
 import json
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -10,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from reelstore import _native
 from reelstore._forms import Axes, Batch, DTypes, Normalize, form_options
-from reelstore._store import Store
+from reelstore._store import Store, warn_of_unscaled_means
 from reelstore._transforms import Clip, Crops, transform_options
 
 
@@ -19,21 +18,6 @@ class Sampler:
 
     def __init__(self, set_epoch: Callable[[int], None]) -> None:
         self.set_epoch = set_epoch
-
-
-def _warn_of_unscaled_means(store: Store, options: Mapping[str, Any]) -> None:
-    """Other libraries take means in 0..255, which here would turn every picture almost flat."""
-    normalize = options["normalize"]
-    if normalize is None:
-        return
-    if not isinstance(normalize, dict):
-        normalize = dict.fromkeys(options["fields"] or store.fields, normalize)
-    for name, (mean, _) in normalize.items():
-        field = store.fields[name]
-        if field.role == "image" and field.dtype.kind == "u" and min(mean) > 1:
-            top = np.iinfo(field.dtype).max
-            advice = f"{name!r} is scaled to 0..1 first, so divide mean and std by {top}"
-            warnings.warn(f"normalize has a mean of {mean}, but {advice}", stacklevel=3)
 
 
 class Loader:
@@ -122,7 +106,7 @@ class Loader:
             ),
         }
         self._open()
-        _warn_of_unscaled_means(store, self._options)
+        warn_of_unscaled_means(store, self._options)
 
     def _open(self) -> None:
         self._native = _native.Loader(self.store._native, self._options, type(self)._from_bfloat16_bits)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, SupportsIndex, TypeAlias, overload
@@ -154,9 +155,10 @@ class Store:
         ignore: int | None = None,
     ) -> Batch:
         """The samples with these indices or keys, stacked and padded as a `Loader` does it."""
-        return self._native.batch(
-            self._indices(samples), form_options(fields, dtype, normalize, axes, ignore)
-        )
+        options = form_options(fields, dtype, normalize, axes, ignore)
+        batch = self._native.batch(self._indices(samples), options)
+        warn_of_unscaled_means(self, options)
+        return batch
 
     def _indices(self, samples: Iterable[Any]) -> NDArray[np.int64]:
         if isinstance(samples, str):
@@ -172,6 +174,21 @@ class Store:
         if array.dtype.kind == "i" or (array.dtype.kind == "u" and array.itemsize < 8):
             return array.astype(np.int64, copy=False)
         return np.fromiter(map(self._native.index, given), np.int64)
+
+
+def warn_of_unscaled_means(store: Store, options: Mapping[str, Any]) -> None:
+    """Other libraries take means in 0..255, which here would turn every picture almost flat."""
+    normalize = options["normalize"]
+    if normalize is None:
+        return
+    if not isinstance(normalize, dict):
+        normalize = dict.fromkeys(options["fields"] or store.fields, normalize)
+    for name, (mean, _) in normalize.items():
+        field = store.fields.get(name)
+        if min(mean) > 1 and field is not None and field.role == "image" and field.dtype.kind == "u":
+            top = np.iinfo(field.dtype).max
+            advice = f"{name!r} is scaled to 0..1 first, so divide mean and std by {top}"
+            warnings.warn(f"normalize has a mean of {mean}, but {advice}", stacklevel=3)
 
 
 class _Fields(Mapping[str, "Field"]):

@@ -32,11 +32,13 @@ def test_a_loader_points_to_the_store_of_a_cache(tmp_path):
 def test_means_in_bytes_are_warned_of_unless_the_image_holds_floats(store, stored):
     with pytest.warns(UserWarning, match="divide mean and std by 255"):
         rs.Loader(store, normalize=([124, 116, 104], [58, 57, 57]))
+    with pytest.warns(UserWarning, match="divide mean and std by 255"):
+        store.batch([0], normalize=(124, 58))
     floats = stored([{"image": np.ones((8, 8), np.float32)}], roles={"image": "image"})
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         rs.Loader(store, normalize=(0.5, 0.25))
-        rs.Loader(floats, normalize=(40, 400))
+        rs.Loader(floats, fields=["image", "key"], normalize=(40, 400))
 
 
 @pytest.mark.parametrize("mask", [noise(20, 30, 3), noise(20, 30, 1), Image.fromarray(noise(4, 4, 3))])
