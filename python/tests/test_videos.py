@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from decoding import RefusedError, assert_same, by_ffmpeg, decoded, ffmpeg, sample
+from decoding import RefusedError, assert_same, by_ffmpeg, by_pillow, decoded, ffmpeg, sample
+from PIL import Image
 
 import reelstore as rs
 
@@ -93,11 +94,15 @@ def test_without_ffmpeg_the_error_says_how_to_install_it(tmp_path, monkeypatch):
 
 
 GREY = FRAMES[..., :1].copy()
+DEEP = np.random.default_rng(2).integers(0, 65536, (12, 18, 26, 4), np.uint16)
+RGBA = DEEP.astype(np.uint8)
 KINDS = {
     "colour": (FRAMES, "rgb24"),
     "turned": (np.rot90(FRAMES, axes=(1, 2)), "rgb24"),
     "grey": (GREY, "gray"),
     "deep": (FRAMES[..., :2].copy().view(np.uint16), "gray16le"),
+    "deep colour": (DEEP[..., :3], "rgb48le"),
+    "alpha": (RGBA, "rgba"),
 }
 
 
@@ -117,3 +122,69 @@ def test_a_video_unlike_the_first_ones_loses_nothing(build, usual, odd):
 def test_a_deeper_video_than_the_first_ones_is_refused(build):
     message = build.refused(*encode_kinds("colour", "colour", "deep"))
     assert "2.mkv" in message and "--dtype" in message
+
+
+@pytest.mark.parametrize(("odd", "remedy"), [("deep colour", "--dtype u16"), ("alpha", "--channels rgba")])
+@pytest.mark.parametrize("place", [0, 2])
+def test_a_video_that_loses_depth_or_alpha_is_named(build, odd, remedy, place):
+    options = encode_kinds(*(odd if number == place else "colour" for number in range(3)))
+    assert_same(build(*options)[place]["x"], by_ffmpeg(f"{place}.mkv"))
+    assert build.said.count(remedy) == 1 and f"1 video: {place}.mkv; {remedy}" in build.said
+    assert_same(build(*options, *remedy.split())[place]["x"], KINDS[odd][0])
+    assert "note" not in build.said
+    build(*options, "--dtype", "u8", "--channels", "rgb")
+    assert "note" not in build.said
+
+
+def test_ten_bit_colour_is_kept_on_request(tmp_path):
+    path = encode(tmp_path / "a.mp4", "-pix_fmt", "yuv420p10le", frames=DEEP, pixels="rgba64le")
+    deep = np.frombuffer(ffmpeg("-i", path, "-f", "rawvideo", "-pix_fmt", "rgb48le", "-"), np.uint16)
+    assert_same(decoded(path), by_ffmpeg(path))
+    assert_same(decoded(path, "--dtype", "u16"), deep.reshape(FRAMES.shape))
+    assert np.allclose(decoded(path, "--dtype", "f32").ravel(), deep / 65535)
+
+
+def test_depth_and_alpha_are_kept_together_or_apart(tmp_path):
+    path = encode(tmp_path / "a.mkv", "-c:v", "ffv1", frames=DEEP, pixels="rgba64le")
+    assert_same(decoded(path, "--dtype", "u16", "--channels", "rgba"), DEEP)
+    assert_same(decoded(path, role="tensor"), DEEP)
+    assert_same(decoded(path, "--dtype", "u16"), DEEP[..., :3])
+    assert np.abs(decoded(path, "--channels", "rgba") - DEEP / 257).max() < 3
+
+
+def test_the_alpha_of_a_webm_is_found(build):
+    encode("a.webm", "-c:v", "libvpx-vp9", "-lossless", 1, "-pix_fmt", "yuva420p", frames=RGBA, pixels="rgba")
+    build("a.webm")
+    assert "--channels rgba" in build.said
+    assert_same(build("a.webm", "--channels", "rgba")[0]["frames"][..., 3], RGBA[..., 3])
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+@pytest.mark.parametrize("layout", ["gray", "gbrp"])
+def test_masks_in_deep_videos_keep_their_values(tmp_path, layout, bits):
+    values = DEEP[..., 0] >> (16 - bits)
+    planes = np.stack([values] * (3 if layout == "gbrp" else 1), axis=1).tobytes()
+    source = ["-f", "rawvideo", "-pix_fmt", f"{layout}{bits}le", "-s", "26x18", "-i", "-"]
+    ffmpeg(*source, "-c:v", "ffv1", tmp_path / "a.mkv", stdin=planes)
+    assert_same(decoded(tmp_path / "a.mkv", role="mask"), values)
+
+
+def animated_png(path, frames):
+    frames[0].save(path, save_all=True, append_images=frames[1:], duration=40)
+    return path
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "RGB", "L"])
+def test_an_animated_png_keeps_its_channels(tmp_path, mode):
+    path = animated_png(tmp_path / "a.png", [Image.fromarray(frame).convert(mode) for frame in RGBA])
+    assert_same(decoded(path), by_pillow(path))
+
+
+def test_the_shades_of_an_animated_palette_are_not_taken_for_labels(tmp_path):
+    frames = [Image.fromarray(frame % 3) for frame in FRAMES[..., 0]]
+    for frame in frames:
+        frame.putpalette([0] * 3 + [100] * 3 + [200] * 3 + [255] * 3 * 253)
+    path = animated_png(tmp_path / "a.png", frames)
+    assert_same(decoded(path), by_pillow(path))
+    with pytest.raises(RefusedError, match="palette indices"):
+        decoded(path, role="mask")

@@ -52,7 +52,8 @@ impl RowFile {
             [frames, _, _, 1 | 3 | 4] => (Purpose::Image, &row[1..], Count::Exactly(frames)),
             _ => (Purpose::Tensor, row, Count::Still),
         };
-        let header = Header { shape: Shape::new(dims), dtype, count, frame_rate: None };
+        let header =
+            Header { shape: Shape::new(dims), dtype, count, frame_rate: None, dropped: Default::default() };
         Ok(Self { name: name.to_owned(), path: path.to_owned(), purpose, header, rows: all[0] })
     }
 }
@@ -227,8 +228,13 @@ impl Inputs {
 
     /// A sample's first picture in a field, and how many its source has. Its files must be readable.
     pub fn header(&self, sample: usize, origin: Origin) -> Header {
-        let made =
-            |dims: &[usize], dtype, count| Header { shape: Shape::new(dims), dtype, count, frame_rate: None };
+        let made = |dims: &[usize], dtype, count| Header {
+            shape: Shape::new(dims),
+            dtype,
+            count,
+            frame_rate: None,
+            dropped: Default::default(),
+        };
         match origin {
             Origin::Files(field) => {
                 let first = *self.headers[field].get(self.samples.files(sample, field).start);

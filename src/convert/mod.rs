@@ -30,6 +30,7 @@ pub mod fuzz;
 mod infer;
 mod inputs;
 mod join;
+mod losses;
 mod options;
 mod pattern;
 pub(crate) mod pipeline;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use serde_json::{Map, Value, json};
 
-use super::decode::{self, Purpose};
+use super::decode::{self, Extras, Purpose};
 use super::pattern::Pattern;
 use crate::error::require;
 use crate::{DType, Error, Result};
@@ -353,7 +353,12 @@ impl Options {
 
     /// How to decode a field's files.
     pub(super) fn decoding(&self, purpose: Purpose) -> decode::Options {
-        decode::Options { purpose, exif: self.exif == Exif::Apply }
+        let is_exact = purpose != Purpose::Image;
+        let extras = Extras {
+            depth: is_exact || self.dtype.is_some_and(|dtype| dtype != DType::U8),
+            alpha: is_exact || self.channels == Some(Channels::Rgba),
+        };
+        decode::Options { purpose, exif: self.exif == Exif::Apply, extras }
     }
 
     pub(super) fn thread_count(&self) -> usize {

@@ -35,6 +35,8 @@ pub struct Built {
     pub resumed: usize,
     /// The samples that were left out.
     pub skipped: Vec<Skipped>,
+    /// Conversions that only decoding brought to light, beyond the plan's [notes](Plan::notes).
+    pub notes: Vec<String>,
 }
 
 impl Plan {
@@ -56,7 +58,8 @@ impl Plan {
         let resumed = writer.len();
         self.close_unneeded_videos(resumed + writer.skipped().len());
 
-        if let Err(error) = self.write(&mut writer, report) {
+        let worker = Worker::new(&self);
+        if let Err(error) = self.write(&worker, &mut writer, report) {
             // After a full disk or a lost connection the same command can go on. A bad input has to change.
             if !matches!(error, Error::Io { .. }) {
                 writer.abandon();
@@ -64,15 +67,15 @@ impl Plan {
             return Err(error);
         }
         let (samples, skipped) = (writer.len(), writer.skipped().to_vec());
+        let notes = worker.into_notes();
         // The writer sorts the keys at the end, and needs memory for that.
         drop(self);
         writer.finish()?;
         let bytes = path.metadata().map_err(Error::io(&path))?.len();
-        Ok(Built { path, bytes, samples, resumed, skipped })
+        Ok(Built { path, bytes, samples, resumed, skipped, notes })
     }
 
-    fn write(&self, writer: &mut Writer, report: impl Fn(Progress)) -> Result<()> {
-        let worker = Worker::new(self);
+    fn write(&self, worker: &Worker, writer: &mut Writer, report: impl Fn(Progress)) -> Result<()> {
         for spec in &worker.specs {
             writer.add_field(spec.clone())?;
         }
@@ -184,6 +187,7 @@ impl Sink<'_> {
 impl fmt::Display for Built {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 10;
+        self.notes.iter().try_for_each(|note| writeln!(f, "note     {note}"))?;
         if self.resumed > 0 {
             writeln!(f, "resumed an interrupted build after {}", counted(self.resumed, "sample"))?;
         }

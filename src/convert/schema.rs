@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::decode::{Count, Header, Purpose};
 use super::inputs::{Inputs, Origin};
+use super::losses::Losses;
 use super::options::{Channels, Options, Tile};
 use super::sizing::geometry;
 use super::wording::counted;
@@ -62,9 +63,11 @@ impl ArrayField {
         let (options, name, purpose) = (&inputs.options, inputs.name(origin), inputs.purpose(origin));
         let is_sequence = inputs.is_sequence(origin);
         let (mut dtypes, mut depths) = (Census::new(), Census::new());
+        let mut losses = Losses::default();
         let (mut shape, mut longest): (Option<Vec<Option<usize>>>, _) = (None, 0);
         for sample in samples.filter(|&sample| inputs.has(sample, origin)) {
             let mut enrol = |header: &Header, path: &dyn Fn() -> PathBuf| {
+                losses.add(options, &name, header.dropped, path);
                 count(&mut dtypes, header.dtype as usize, path);
                 count(
                     &mut depths,
@@ -100,6 +103,7 @@ impl ArrayField {
             shape.len()
         );
 
+        notes.extend(losses.notes());
         let ignore = inputs.ignore(origin);
         let dtype = common_dtype(&name, purpose, &dtypes, options.dtype, ignore, notes)?;
         let mut channels = 1;

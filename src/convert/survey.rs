@@ -9,7 +9,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
-use super::decode::{self, Count, FileKind, Header, Purpose, Source, file_kind};
+use super::decode::{self, Count, Extras, FileKind, Header, Purpose, Source, file_kind};
 use super::discover::Found;
 use super::options::Options;
 use crate::{DType, Error, Result};
@@ -64,7 +64,8 @@ impl Guess {
     }
 
     fn header(&self, len: u64) -> Header {
-        Header { count: Count::About((len as f64 * self.frames_a_byte).ceil() as usize), ..self.header }
+        let count = Count::About((len as f64 * self.frames_a_byte).ceil() as usize);
+        Header { count, dropped: Extras::default(), ..self.header }
     }
 }
 
@@ -165,7 +166,7 @@ fn identity(header: &Header) -> impl std::hash::Hash + Eq + use<> {
         Count::Exactly(frames) => Some((frames, true)),
         Count::About(frames) => Some((frames, false)),
     };
-    (header.shape, header.dtype, count, header.frame_rate.map(f64::to_bits))
+    (header.shape, header.dtype, count, header.frame_rate.map(f64::to_bits), header.dropped)
 }
 
 fn without_path(error: Error) -> String {

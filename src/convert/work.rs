@@ -1,11 +1,14 @@
 //! What a worker thread does: decodes a job's inputs and encodes them as pieces for the writer.
 
+use std::sync::{Mutex, PoisonError};
+
 use rayon::prelude::*;
 
 use super::columns::Values;
 use super::decode::{Count, Purpose, Source};
 use super::faults::require_same_size;
 use super::inputs::Origin;
+use super::losses::Losses;
 use super::pipeline::Outlet;
 use super::pixels::{conform, unlabelled};
 use super::plan::Plan;
@@ -32,6 +35,8 @@ pub(super) struct Worker<'a> {
     plan: &'a Plan,
     /// The store's fields: the plan's arrays, then its columns.
     pub specs: Vec<FieldSpec>,
+    /// Those of the videos that the plan did not open.
+    losses: Mutex<Losses>,
 }
 
 fn put(outlet: &mut Outlet<Event>, field: usize, piece: Result<Piece<'static>>) {
@@ -59,7 +64,12 @@ impl<'a> Worker<'a> {
             ignore: field.ignore,
             ..FieldSpec::new(&field.name, field.dtype, field.role(), field.shape.len())
         });
-        Self { plan, specs: arrays.chain(columns).collect() }
+        Self { plan, specs: arrays.chain(columns).collect(), losses: Mutex::default() }
+    }
+
+    /// What the user should know, and the plan could not say.
+    pub fn into_notes(self) -> Vec<String> {
+        self.losses.into_inner().unwrap_or_else(PoisonError::into_inner).notes().collect()
     }
 
     pub fn work(&self, job: Job, outlet: &mut Outlet<Event>) {
@@ -169,6 +179,10 @@ impl<'a> Worker<'a> {
         let source =
             kept_open.map_or_else(|| Source::open(&path, inputs.options.decoding(field.purpose)), Ok)?;
         let header = source.header();
+        if header.dropped != inputs.header(sample, field.origin).dropped {
+            let mut losses = self.losses.lock().unwrap_or_else(PoisonError::into_inner);
+            losses.add(&inputs.options, &field.name, header.dropped, || path.clone());
+        }
         let keeps_rate =
             |values: &Values| matches!(values, Values::FrameRate(origin) if *origin == field.origin);
         let column = self.plan.columns.fields.iter().position(|column| keeps_rate(&column.values));

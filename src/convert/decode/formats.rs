@@ -4,7 +4,7 @@ use std::io::BufRead;
 use std::path::Path;
 
 use super::rows::idx_dtype;
-use super::{Decoded, Input, Opened, Purpose, arrays, bmp, gif, jpeg, png, pnm, tiff, video, webp};
+use super::{Decoded, Input, Opened, Options, arrays, bmp, gif, jpeg, png, pnm, tiff, video, webp};
 
 /// What a file's extension suggests. It guides the search for inputs, never decoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,11 +35,12 @@ pub(crate) fn file_kind(path: &Path) -> Option<FileKind> {
 }
 
 /// Reads a file's header with the codec that its first bytes call for.
-pub(super) fn open(path: &Path, mut input: Input, purpose: Purpose) -> Decoded<Opened> {
+pub(super) fn open(path: &Path, mut input: Input, options: Options) -> Decoded<Opened> {
+    let Options { purpose, extras, .. } = options;
     let named_video = file_kind(path) == Some(FileKind::Video);
     match input.fill_buf()? {
         [] => Err("the file is empty".into()),
-        [0x89, b'P', b'N', b'G', ..] => png::open(input)?.map_or_else(|| video::open(path), Ok),
+        [0x89, b'P', b'N', b'G', ..] => png::open(path, input, purpose),
         // A Motion JPEG video is nothing but JPEG files in a row.
         [0xff, 0xd8, 0xff, ..] if !named_video => jpeg::open(input),
         [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => tiff::open(input, purpose),
@@ -55,7 +56,7 @@ pub(super) fn open(path: &Path, mut input: Input, purpose: Purpose) -> Decoded<O
         start if is_unsupported_picture(start) => {
             Err("HEIC, AVIF and JPEG 2000 pictures are not supported; convert it to PNG or JPEG".into())
         }
-        start if named_video || is_video(start) => video::open(path),
+        start if named_video || is_video(start) => video::open(path, purpose, extras),
         &[0, 0, code, ..] if idx_dtype(code).is_some() => arrays::open(input, purpose),
         _ => Err("it is not a PNG, JPEG, TIFF, BMP, WebP, GIF, PNM, .npy or idx file, nor a video".into()),
     }

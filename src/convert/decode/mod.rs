@@ -57,6 +57,17 @@ pub(crate) struct Options {
     pub purpose: Purpose,
     /// Whether to turn pictures upright by their EXIF orientation. A video's rotation always applies.
     pub exif: bool,
+    /// What to keep of a video.
+    pub extras: Extras,
+}
+
+/// What a video may have beyond 8-bit RGB.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Extras {
+    /// Colour of more than 8 bits a sample. Grey always keeps its depth.
+    pub depth: bool,
+    /// An alpha channel.
+    pub alpha: bool,
 }
 
 /// How many pictures a file holds.
@@ -92,6 +103,8 @@ pub(crate) struct Header {
     pub count: Count,
     /// The mean frames a second of a video or animation.
     pub frame_rate: Option<f64>,
+    /// What a video has, but decoding will not give.
+    pub dropped: Extras,
 }
 
 /// Why a file cannot be decoded. [`guarded`] adds the file's name.
@@ -122,13 +135,14 @@ struct Opened {
     orientation: Orientation,
     count: Count,
     frame_rate: Option<f64>,
+    dropped: Extras,
 }
 
 impl Opened {
     /// One upright picture.
     fn still(codec: impl Codec + 'static, raster: Raster) -> Self {
         let (codec, orientation) = (Box::new(codec), Orientation::UPRIGHT);
-        Self { codec, raster, orientation, count: Count::Still, frame_rate: None }
+        Self { codec, raster, orientation, count: Count::Still, frame_rate: None, dropped: Extras::default() }
     }
 }
 
@@ -152,17 +166,18 @@ impl Source {
     }
 
     fn new(path: &Path, input: Input, options: Options) -> Result<Self> {
-        let mut opened = guarded(path, || formats::open(path, input, options.purpose))?;
+        let mut opened = guarded(path, || formats::open(path, input, options))?;
         if !options.exif {
             opened.orientation = Orientation::UPRIGHT;
         }
-        let Opened { raster, orientation, count, frame_rate, .. } = &opened;
+        let Opened { raster, orientation, count, frame_rate, dropped, .. } = &opened;
         let shape = orientation.turn_shape(raster.shape(options.purpose));
         let header = Header {
             shape,
             dtype: raster.dtype_for(options.purpose),
             count: *count,
             frame_rate: *frame_rate,
+            dropped: *dropped,
         };
         Ok(Self { path: path.to_owned(), purpose: options.purpose, header, opened })
     }

@@ -1,9 +1,11 @@
 //! PNG, whole or in bands.
 
+use std::path::Path;
+
 use png::{ColorType, DecodeOptions, Decoder, DecodingError, Reader};
 
 use super::raster::{Colour, DEFLATE_RATIO, swap_bytes, unpack_bits, zeroed};
-use super::{Codec, Decoded, Input, Opened, Orientation, Problem, Raster};
+use super::{Codec, Decoded, Extras, Input, Opened, Orientation, Problem, Purpose, Raster, video};
 use crate::DType;
 
 struct Png {
@@ -19,8 +21,7 @@ fn problem(error: DecodingError) -> Problem {
     }
 }
 
-/// Opens a PNG, or gives `None` for an animated one, which is read as a video.
-pub(super) fn open(input: Input) -> Decoded<Option<Opened>> {
+pub(super) fn open(path: &Path, input: Input, purpose: Purpose) -> Decoded<Opened> {
     let (file_len, mut options) = (input.len(), DecodeOptions::default());
     options.set_ignore_iccp_chunk(true);
     let mut decoder = Decoder::new_with_options(input, options);
@@ -36,7 +37,7 @@ pub(super) fn open(input: Input) -> Decoded<Option<Opened>> {
     let reader = decoder.read_info().map_err(problem)?;
     let info = reader.info();
     if info.animation_control.is_some_and(|animation| animation.num_frames > 1) {
-        return Ok(None);
+        return open_animation(path, info, purpose);
     }
     let colour = match info.color_type {
         ColorType::Indexed => {
@@ -51,10 +52,18 @@ pub(super) fn open(input: Input) -> Decoded<Option<Opened>> {
     let orientation =
         Orientation::from_metadata(info.exif_metadata.as_deref(), xmp.as_deref().map(str::as_bytes));
     let raster = Raster::new(height, width, channels, dtype, colour)?;
-    Ok(Some(Opened {
-        orientation,
-        ..Opened::still(Png { reader, raster: raster.clone(), rows_given: 0 }, raster)
-    }))
+    Ok(Opened { orientation, ..Opened::still(Png { reader, raster: raster.clone(), rows_given: 0 }, raster) })
+}
+
+/// Reads an animated PNG as a video, but with the depth and alpha that a still would have.
+fn open_animation(path: &Path, info: &png::Info, purpose: Purpose) -> Decoded<Opened> {
+    let is_indexed = info.color_type == ColorType::Indexed;
+    if is_indexed && purpose != Purpose::Image && !info.palette.as_deref().is_some_and(Colour::is_grey_ramp) {
+        return Err("the palette indices of an animated PNG cannot be read; save each frame as a PNG".into());
+    }
+    let alpha = info.color_type.samples().is_multiple_of(2) || (is_indexed && info.trns.is_some());
+    // ffmpeg gives every palette an alpha channel, which is no loss.
+    Ok(Opened { dropped: Extras::default(), ..video::open(path, purpose, Extras { depth: true, alpha })? })
 }
 
 impl Png {

@@ -1,7 +1,8 @@
 //! Videos, decoded by the `ffmpeg` program.
 //!
 //! Starting ffmpeg or ffprobe takes as long as decoding a short clip, so one process does everything:
-//! it sends frames as PAM pictures, each with its size, and its log tells the frame rate.
+//! it sends frames as PAM pictures, each with its size, and its log tells the frame rate and how
+//! the pixels are stored.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader};
@@ -18,7 +19,7 @@ use regex::Regex;
 
 use super::input::read_vec;
 use super::raster::{Colour, swap_bytes};
-use super::{Codec, Count, Decoded, Opened, Raster};
+use super::{Codec, Count, Decoded, Extras, Opened, Purpose, Raster};
 use crate::DType;
 
 const MISSING: &str = "reading a video needs the ffmpeg program on PATH; install it with \
@@ -29,33 +30,57 @@ const RESTART_WORTH: f64 = 200e6;
 /// Whether ffmpeg has turned out to be older than 5.1, which renamed an option that we need.
 static IS_OLD: AtomicBool = AtomicBool::new(false);
 
-struct Video {
+/// What ffmpeg is asked for.
+struct Request {
     url: OsString,
+    extras: Extras,
+    /// A decoder other than the usual one.
+    decoder: Option<&'static str>,
+}
+
+struct Video {
+    request: Request,
     ffmpeg: Ffmpeg,
     raster: Raster,
     expected_frames: usize,
+    /// By how many bits ffmpeg has widened samples that have to keep their values.
+    widened: u32,
     /// Whether the header of the next frame has been read already.
     peeked: bool,
 }
 
-pub(super) fn open(path: &Path) -> Decoded<Opened> {
+pub(super) fn open(path: &Path, purpose: Purpose, extras: Extras) -> Decoded<Opened> {
     // The protocol keeps a name such as `-y.mp4` or `rtp:a.mp4` a file's name.
     let mut url = OsString::from("file:");
     url.push(path);
-    let mut ffmpeg = Ffmpeg::start(&url, 1)?;
+    let mut request = Request { url, extras, decoder: None };
+    let mut ffmpeg = Ffmpeg::start(&request, 1)?;
     let mut first = ffmpeg.frame_header();
     if first.as_ref().is_err_and(|problem| problem.to_string().contains("Unrecognized option 'fps_mode'")) {
         IS_OLD.store(true, Ordering::Relaxed);
-        ffmpeg = Ffmpeg::start(&url, 1)?;
+        ffmpeg = Ffmpeg::start(&request, 1)?;
         first = ffmpeg.frame_header();
     }
-    let raster = first?.ok_or("the video holds no frames")?;
-    let summary = ffmpeg.summary.recv().unwrap_or_default();
-    let frame_rate =
-        summary.rate.and_then(standard_rate).or_else(|| exact_rate(&url, summary.stream)).or(summary.rate);
-    let expected_frames = ((summary.seconds * frame_rate.unwrap_or(0.0)).round() as usize).max(1);
-    let video = Video { url, ffmpeg, raster: raster.clone(), expected_frames, peeked: true };
-    Ok(Opened { count: Count::About(expected_frames), frame_rate, ..Opened::still(video, raster) })
+    let mut first = first?;
+    let Summary { stream, seconds } = ffmpeg.summary.recv().unwrap_or_default();
+    if extras.alpha && stream.alpha_decoder().is_some() {
+        request.decoder = stream.alpha_decoder();
+        ffmpeg = Ffmpeg::start(&request, 1)?;
+        first = ffmpeg.frame_header()?;
+    }
+    let raster = first.ok_or("the video holds no frames")?;
+    let frame_rate = stream
+        .rate
+        .and_then(standard_rate)
+        .or_else(|| exact_rate(&request.url, stream.number))
+        .or(stream.rate);
+    let expected_frames = ((seconds * frame_rate.unwrap_or(0.0)).round() as usize).max(1);
+    let bits = 8 * raster.dtype.size() as u32;
+    let dropped = Extras { depth: stream.bits() > bits, alpha: stream.has_alpha() && !extras.alpha };
+    let keeps_values = purpose != Purpose::Image && stream.is_grey_or_rgb();
+    let widened = if keeps_values { bits.saturating_sub(stream.bits()) } else { 0 };
+    let video = Video { request, ffmpeg, raster: raster.clone(), expected_frames, widened, peeked: true };
+    Ok(Opened { count: Count::About(expected_frames), frame_rate, dropped, ..Opened::still(video, raster) })
 }
 
 impl Codec for Video {
@@ -71,13 +96,19 @@ impl Codec for Video {
         let samples = read_vec(&mut self.ffmpeg.frames, self.raster.len() as u64);
         let mut samples = samples.map_err(|error| self.ffmpeg.finish().err().unwrap_or(error.into()))?;
         swap_bytes(&mut samples, self.raster.dtype.size());
+        match (self.widened, self.raster.dtype) {
+            (0, _) => {}
+            (bits, DType::U8) => samples.iter_mut().for_each(|sample| *sample >>= bits),
+            (bits, _) => (samples.as_chunks_mut().0.iter_mut())
+                .for_each(|sample| *sample = (u16::from_le_bytes(*sample) >> bits).to_le_bytes()),
+        }
         Ok(Some(samples))
     }
 
     fn keep_every(&mut self, step: usize) -> bool {
         let spared = self.expected_frames as f64 * self.raster.len() as f64 * (1.0 - 1.0 / step as f64);
         if spared >= RESTART_WORTH
-            && let Ok(ffmpeg) = Ffmpeg::start(&self.url, step)
+            && let Ok(ffmpeg) = Ffmpeg::start(&self.request, step)
         {
             (self.ffmpeg, self.peeked) = (ffmpeg, false);
             return true;
@@ -95,16 +126,24 @@ struct Ffmpeg {
 }
 
 impl Ffmpeg {
-    fn start(url: &OsString, every: usize) -> Decoded<Self> {
+    fn start(Request { url, extras, decoder }: &Request, every: usize) -> Decoded<Self> {
+        // Of these, ffmpeg takes the narrowest that loses least.
+        let formats = match (extras.depth, extras.alpha) {
+            (false, false) => "rgb24|gray|gray16be",
+            (true, false) => "rgb24|gray|gray16be|rgb48be",
+            (false, true) => "rgb24|gray|gray16be|rgba|ya8|ya16be",
+            (true, true) => "rgb24|gray|gray16be|rgba|ya8|ya16be|rgb48be|rgba64be",
+        };
         let select = if every > 1 { format!("select='not(mod(n,{every}))',") } else { String::new() };
         // A socket's buffer can hold whole frames, and costs the kernel less than a pipe's.
         let (frames, output) = UnixStream::pair()?;
         let _ = rustix::net::sockopt::set_socket_send_buffer_size(&output, 4 << 20);
         let mut process = Command::new("ffmpeg")
             .args(["-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "-xerror"])
+            .args(decoder.iter().flat_map(|decoder| ["-c:v", decoder]))
             .args(["-protocol_whitelist", "file", "-i"])
             .arg(url)
-            .args(["-an", "-sn", "-dn", "-vf", &format!("{select}format=rgb24|gray|gray16be")])
+            .args(["-an", "-sn", "-dn", "-vf", &format!("{select}format={formats}")])
             // Without this, ffmpeg repeats and drops frames to reach a constant rate.
             .args([if IS_OLD.load(Ordering::Relaxed) { "-vsync" } else { "-fps_mode" }, "passthrough"])
             .args(["-c:v", "pam", "-threads", "1", "-f", "image2pipe", "-avioflags", "direct", "pipe:1"])
@@ -162,13 +201,57 @@ impl Drop for Ffmpeg {
     }
 }
 
-/// What ffmpeg's log says of the stream that it chose.
+/// What ffmpeg's log says of the file, and of the stream that it chose.
 #[derive(Default)]
 struct Summary {
-    stream: usize,
+    stream: Stream,
+    seconds: f64,
+}
+
+/// One video stream of a file.
+#[derive(Default)]
+struct Stream {
+    number: usize,
+    codec: String,
+    /// The name of its pixel format, such as `yuv420p10le`.
+    pixels: String,
     /// Frames a second, to two decimals.
     rate: Option<f64>,
-    seconds: f64,
+    /// Whether the container holds an alpha channel beside the stream, as WebM does.
+    has_side_alpha: bool,
+}
+
+impl Stream {
+    /// The bits of a sample. Only formats wider than a byte name a byte order.
+    fn bits(&self) -> u32 {
+        let Some(name) = self.pixels.strip_suffix("le").or(self.pixels.strip_suffix("be")) else {
+            return if self.pixels.starts_with("mono") { 1 } else { 8 };
+        };
+        match name.rsplit(char::is_alphabetic).next().and_then(|digits| digits.parse().ok()) {
+            Some(444 | 555 | 565) => 8,
+            Some(bits @ 9..16) => bits,
+            _ => 16,
+        }
+    }
+
+    fn has_alpha(&self) -> bool {
+        let marks = ["yuva", "ayuv", "ya", "gbrap", "rgba", "bgra", "argb", "abgr"];
+        self.has_side_alpha || marks.iter().any(|mark| self.pixels.starts_with(mark))
+    }
+
+    /// Whether its samples reach us without a change of colour space.
+    fn is_grey_or_rgb(&self) -> bool {
+        ["mono", "gray", "gbr"].iter().any(|mark| self.pixels.starts_with(mark))
+    }
+
+    /// The decoder that reads its alpha channel, if ffmpeg's own does not.
+    fn alpha_decoder(&self) -> Option<&'static str> {
+        match (self.has_side_alpha, self.codec.as_str()) {
+            (true, "vp8") => Some("libvpx"),
+            (true, "vp9") => Some("libvpx-vp9"),
+            _ => None,
+        }
+    }
 }
 
 /// The errors in ffmpeg's log.
@@ -185,14 +268,15 @@ fn read_log(log: ChildStderr, sender: &Sender<Summary>) -> Complaints {
         let lines = [
             r"^\[info\]   Duration: (?<hours>[0-9]+):(?<minutes>[0-9]+):(?<seconds>[0-9.]+)",
             r"^\[info\]   Stream #0:(?<chosen>[0-9]+)[^ ]* ->",
-            r"^\[info\] +Stream #0:(?<stream>[0-9]+).*: Video: .*?, (?<rate>[0-9.]+) (?:fps|tbr)",
+            r"^\[info\] +Stream #0:(?<stream>[0-9]+).*: Video: (?<codec>\w+)[^,]*, (?<pixels>\w+)(?:.*?, (?<rate>[0-9.]+) (?:fps|tbr))?",
+            r"^\[info\] +(?<alpha>alpha_mode|ALPHA_MODE) *: 1",
             r"^(?<begun>\[info\] Output #0)",
             r"\[(?:error|fatal|panic)\] (?<error>.*)",
         ];
         Regex::new(&lines.join("|")).expect("the pattern is valid")
     });
-    let (mut summary, mut rates, mut complaints) =
-        (Some(Summary::default()), Vec::new(), Complaints::default());
+    let (mut summary, mut streams, mut complaints) =
+        (Some(Summary::default()), Vec::<Stream>::new(), Complaints::default());
     for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line);
         let Some(found) = LINE.captures(&line) else {
@@ -207,12 +291,15 @@ fn read_log(log: ChildStderr, sender: &Sender<Summary>) -> Complaints {
         } else if let Some(known) = &mut summary {
             if let [Some(hours), Some(minutes), Some(seconds)] = ["hours", "minutes", "seconds"].map(number) {
                 known.seconds = (hours * 60.0 + minutes) * 60.0 + seconds;
-            } else if let Some(rate) = number("stream").zip(number("rate")) {
-                rates.push(rate);
+            } else if let Some(stream) = number("stream") {
+                let (codec, pixels) = (found["codec"].to_owned(), found["pixels"].to_owned());
+                let (number, rate) = (stream as usize, number("rate"));
+                streams.push(Stream { number, codec, pixels, rate, has_side_alpha: false });
+            } else if found.name("alpha").is_some() {
+                streams.last_mut().into_iter().for_each(|stream| stream.has_side_alpha = true);
             } else if let Some(mut known) = summary.take() {
-                let chosen = number("chosen").unwrap_or(0.0);
-                known.stream = chosen as usize;
-                known.rate = rates.iter().find(|(stream, _)| *stream == chosen).map(|&(_, rate)| rate);
+                let chosen = number("chosen").unwrap_or(0.0) as usize;
+                known.stream = streams.drain(..).find(|stream| stream.number == chosen).unwrap_or_default();
                 let _ = sender.send(known);
             }
         }
