@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use npyz::WriterBuilder;
+
 use crate::array::Element;
 use crate::ops::portions::{Portion, portion, portions};
 use crate::store::Stored;
@@ -118,13 +120,13 @@ fn write_npy<'a>(
         _ if dtype.is_float() => ('f', dtype.size()),
         _ => (if dtype.holds(-1) { 'i' } else { 'u' }, dtype.size()),
     };
-    let shape: String = dims.iter().map(|dim| format!("{dim},")).collect();
-    let header = format!("{{'descr': '<{kind}{size}', 'fortran_order': False, 'shape': ({shape})}}");
-    // The data starts at a multiple of 64 bytes, after ten of magic, version and length.
-    let length = (10 + header.len() + 1).next_multiple_of(64) - 10;
-    file.write_all(b"\x93NUMPY\x01\x00")?;
-    file.write_all(&(length as u16).to_le_bytes())?;
-    writeln!(file, "{header:0$}", length - 1)?;
+    let element = npyz::DType::Plain(format!("<{kind}{size}").parse().map_err(io::Error::other)?);
+    let shape: Vec<_> = dims.iter().map(|&dim| dim as u64).collect();
+    npyz::WriteOptions::new_header_only()
+        .dtype(element)
+        .shape(&shape)
+        .writer(&mut file)
+        .write_header_only()?;
     for Portion { bytes, .. } in portions {
         match dtype {
             DType::BF16 => half::bf16::read_all(&bytes)
