@@ -131,9 +131,9 @@ def test_a_video_that_loses_depth_or_alpha_is_named(build, odd, remedy, place):
     assert_same(build(*options)[place]["x"], by_ffmpeg(f"{place}.mkv"))
     assert build.said.count(remedy) == 1 and f"1 video: {place}.mkv; {remedy}" in build.said
     assert_same(build(*options, *remedy.split())[place]["x"], KINDS[odd][0])
-    assert "note" not in build.said
+    assert remedy not in build.said
     build(*options, "--dtype", "u8", "--channels", "rgb")
-    assert "note" not in build.said
+    assert remedy not in build.said
 
 
 def test_ten_bit_colour_is_kept_on_request(tmp_path):
@@ -153,10 +153,13 @@ def test_depth_and_alpha_are_kept_together_or_apart(tmp_path):
 
 
 def test_the_alpha_of_a_webm_is_found(build):
-    encode("a.webm", "-c:v", "libvpx-vp9", "-lossless", 1, "-pix_fmt", "yuva420p", frames=RGBA, pixels="rgba")
+    encode("a.webm", "-c:v", "libvpx-vp9", "-pix_fmt", "yuva420p", frames=RGBA, pixels="rgba")
+    raw = ffmpeg("-c:v", "libvpx-vp9", "-i", "a.webm", "-f", "rawvideo", "-pix_fmt", "rgba", "-")
+    expected = np.frombuffer(raw, np.uint8).reshape(RGBA.shape)
+    assert expected[..., 3].min() < 128
     build("a.webm")
     assert "--channels rgba" in build.said
-    assert_same(build("a.webm", "--channels", "rgba")[0]["frames"][..., 3], RGBA[..., 3])
+    assert_same(build("a.webm", "--channels", "rgba")[0]["frames"], expected)
 
 
 @pytest.mark.parametrize("bits", [10, 12, 16])
