@@ -297,3 +297,22 @@ def test_corpus_suffix_pairs(build, corpus):
     for key in [f"{number:05}" for number in range(5)]:
         same(store[key]["image"], read(root / f"imgs/{key}_img.jpg"))
         same(store[key]["mask"], read(root / f"gts/{key}_gt.png"))
+
+
+def test_pictures_in_formats_that_are_not_read_are_reported(build):
+    Path("d/cat").mkdir(parents=True)
+    Path("d/cat/b.HEIC").write_bytes(b"\0\0\0\x18ftypheic")
+    assert "d/cat/b.HEIC: its format is not read" in build.refused("d", "--each", "image")
+    picture("d/cat/a.jpg")
+    for options in [("d", "--each", "image"), ("--image", "x=d/{label}/{name}.*")]:
+        assert build(*options).keys() == ["cat/a"]
+        assert "1 picture in a format that is not read, left out: d/cat/b.HEIC" in build.said
+
+
+def test_times_that_natural_order_shuffles_are_pointed_out(build):
+    ordered = frames("even/v/t{:.2f}.png", [0.25, 0.5, 10])
+    same(build("even")[0]["frames"], ordered)
+    assert "note" not in build.said
+    frames("uneven/v/t{}.png", [0.25, 0.5])
+    build("uneven")
+    assert "uneven/v/t0.5.png comes before uneven/v/t0.25.png" in build.said

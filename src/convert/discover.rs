@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use super::decode::{FileKind, Purpose, file_kind};
+use super::decode::{FileKind, Purpose, file_kind, is_foreign_picture};
 use super::infer::{Inferred, infer, require_sequence};
 use super::options::{Each, Options, by_name};
 use super::pattern::{Match, Pattern};
@@ -181,6 +181,23 @@ impl Found {
         self.sort()
     }
 
+    /// A note if frames are named by decimals, such as times, that natural order does not sort by value.
+    fn doubt_order(&self) -> Option<String> {
+        let decimal = |file: &File| {
+            let number = file.frame().trim_matches(|c: char| !c.is_ascii_digit());
+            number.contains('.').then(|| number.parse::<f64>().ok()).flatten()
+        };
+        let first = self.files.windows(2).position(|pair| {
+            decimal(&pair[0]).is_some_and(|earlier| decimal(&pair[1]).is_some_and(|later| later < earlier))
+                && pair[0].is_same_sample(&pair[1])
+        })?;
+        Some(format!(
+            "{} comes before {}; if the names are decimal numbers, give them equally many decimals",
+            self.path(first).display(),
+            self.path(first + 1).display()
+        ))
+    }
+
     /// Orders the files, and makes sure that no two stand for the same picture.
     fn sort(&mut self) -> Result<()> {
         let order = |a: &File, b: &File| {
@@ -293,9 +310,14 @@ pub(super) fn discover(options: &Options, notes: &mut Vec<String>) -> Result<(Ve
     if captures.is_empty() && fields.iter().any(|field| field.files.len() > 1) {
         notes.push("the files are the frames of one sample; to make each a sample, pass --each image".into());
     }
+    notes.extend(fields.iter().filter_map(Found::doubt_order));
     if strays.pictures.count() > 0 {
         let count = counted(strays.pictures.count(), "image or video file");
         notes.push(format!("no pattern matches {count}, left out: {}", strays.pictures));
+    }
+    if strays.foreign.count() > 0 {
+        let count = counted(strays.foreign.count(), "picture");
+        notes.push(format!("{count} in a format that is not read, left out: {}", strays.foreign));
     }
     if strays.links.count() > 0 {
         notes.push(format!("{}, left out: {}", counted(strays.links.count(), "broken link"), strays.links));
@@ -309,6 +331,8 @@ struct Strays {
     /// Of all fields.
     patterns: Vec<Pattern>,
     pictures: Examples,
+    /// Pictures in formats that are not read.
+    foreign: Examples,
     links: Examples,
     /// Hashes of their paths, since several fields may search one folder.
     seen: HashSet<u64>,
@@ -320,6 +344,7 @@ impl Strays {
         let examples = match file_kind(&path) {
             _ if pattern.is_literal() => return,
             Some(FileKind::Image | FileKind::Video) => &mut self.pictures,
+            None if is_foreign_picture(&path) => &mut self.foreign,
             None if walk::is_lost_folder(&path) => &mut self.links,
             _ => return,
         };

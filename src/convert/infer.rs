@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::decode::{FileKind, file_kind};
+use super::decode::{FileKind, file_kind, is_foreign_picture};
 use super::options::Each;
 use super::pattern::{Pattern, escape};
 use super::table::is_split_name;
@@ -40,11 +40,13 @@ pub(super) fn infer(folder: &Path, each: Each) -> Result<Inferred> {
         let pattern = Pattern::below(folder.parent().unwrap_or(folder), &escape(&name.to_string_lossy()))?;
         return Ok(Inferred { patterns: vec![pattern], files: vec![name.into()] });
     }
-    let (mut files, mut lost) = (Vec::new(), Vec::new());
+    let (mut files, mut strays) = (Vec::new(), Vec::new());
     for path in walk::files(folder, None) {
         match path? {
             path if file_kind(&path).is_some() => files.push(path),
-            path if walk::is_lost_folder(&folder.join(&path)) => lost.push(path),
+            path if is_foreign_picture(&path) || walk::is_lost_folder(&folder.join(&path)) => {
+                strays.push(path)
+            }
             _ => {}
         }
     }
@@ -53,7 +55,13 @@ pub(super) fn infer(folder: &Path, each: Each) -> Result<Inferred> {
         files.retain(|path| file_kind(path) != Some(FileKind::Array));
     }
     if files.is_empty() {
-        return Err(Error::input(folder, "there are no images or videos in this folder or below it"));
+        return Err(match strays.iter().filter(|path| is_foreign_picture(path)).min() {
+            Some(path) => Error::input(
+                &folder.join(path),
+                "its format is not read; convert the pictures to PNG or JPEG",
+            ),
+            None => Error::input(folder, "there are no images or videos in this folder or below it"),
+        });
     }
 
     let mut tops: BTreeMap<_, BTreeMap<Depth, Layer>> = BTreeMap::new();
@@ -82,7 +90,7 @@ pub(super) fn infer(folder: &Path, each: Each) -> Result<Inferred> {
         levels.extend(is_frame.then(|| "*".to_owned()));
         patterns.push(Pattern::below(folder, &format!("{}.{extension}", levels.join("/")))?);
     }
-    files.append(&mut lost);
+    files.append(&mut strays);
     Ok(Inferred { patterns, files })
 }
 

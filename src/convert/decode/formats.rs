@@ -25,13 +25,22 @@ const VIDEOS: &[&str] = &[
     "mp4", "avi", "mov", "mkv", "webm", "m4v", "mpg", "mpeg", "wmv", "flv", "ogv", "3gp", "mts", "m2ts",
     "ts", "mxf", "y4m", "mjpeg", "h264", "h265",
 ];
+/// Pictures that no codec reads.
+const FOREIGN: &[&str] = &["heic", "heif", "avif", "jp2", "j2k", "jxl", "dcm", "exr", "tga"];
+
+fn has_extension(path: &Path, names: &[&str]) -> bool {
+    path.extension().is_some_and(|extension| names.iter().any(|name| extension.eq_ignore_ascii_case(name)))
+}
+
+/// Whether a path's extension is that of a picture in a format that is not read.
+pub(crate) fn is_foreign_picture(path: &Path) -> bool {
+    has_extension(path, FOREIGN)
+}
 
 /// The kind that a path's extension stands for, in any letter case.
 pub(crate) fn file_kind(path: &Path) -> Option<FileKind> {
-    let extension = path.extension()?;
     let kinds = [(IMAGES, FileKind::Image), (VIDEOS, FileKind::Video), (&["npy"], FileKind::Array)];
-    let listed = |names: &[&str]| names.iter().any(|name| extension.eq_ignore_ascii_case(name));
-    kinds.into_iter().find_map(|(names, kind)| listed(names).then_some(kind))
+    kinds.into_iter().find_map(|(names, kind)| has_extension(path, names).then_some(kind))
 }
 
 /// Reads a file's header with the codec that its first bytes call for.

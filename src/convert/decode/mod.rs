@@ -25,7 +25,7 @@ use std::path::{Path, PathBuf};
 use std::{io, iter};
 
 pub(crate) use channels::convert_channels;
-pub(crate) use formats::{FileKind, file_kind};
+pub(crate) use formats::{FileKind, file_kind, is_foreign_picture};
 pub(crate) use rows::Rows;
 
 use self::input::Input;
