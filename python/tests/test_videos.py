@@ -35,6 +35,20 @@ def test_every_nth_frame_of_a_long_video_is_kept(tmp_path):
     assert decoded(tmp_path / "a.mkv", "--every", 100)[:, 500, 500, 0].tolist() == [0, 100, 200]
 
 
+def test_a_change_of_size_never_shifts_the_kept_frames(tmp_path):
+    def counter(start, count, side):
+        source = f"color=s=16x16,geq=N+{start}:128:128,scale={side}:{side}"
+        return ffmpeg("-f", "lavfi", "-i", source, "-frames:v", count, "-q:v", 1, "-f", "mjpeg", "-")
+
+    path = tmp_path / "a.mjpeg"
+    path.write_bytes(counter(20, 3, 32) + counter(23, 9, 16))
+    assert_same(decoded(path, "--every", 2), by_ffmpeg(path)[::2])
+    path.write_bytes(counter(20, 3, 1024) + counter(23, 150, 16))
+    ffmpeg("-i", path, "-c", "copy", tmp_path / "long.mkv")
+    with pytest.raises(RefusedError, match="change their size"):
+        decoded(tmp_path / "long.mkv", "--every", 2)
+
+
 @pytest.mark.parametrize("rate", [(25, 1), (30000, 1001), (25, 3)])
 def test_the_frame_rate_is_a_column(tmp_path, rate):
     path = encode(tmp_path / "a.mp4", rate="{}/{}".format(*rate))

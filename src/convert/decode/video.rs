@@ -134,12 +134,14 @@ impl Ffmpeg {
             (false, true) => "rgb24|gray|gray16be|rgba|ya8|ya16be",
             (true, true) => "rgb24|gray|gray16be|rgba|ya8|ya16be|rgb48be|rgba64be",
         };
-        let select = if every > 1 { format!("select='not(mod(n,{every}))',") } else { String::new() };
+        // ffmpeg counts from 0 again where the frames change their size, so it is to log each frame 0.
+        let select =
+            if every > 1 { format!("select='if(n,not(mod(n,{every})),print(1))',") } else { String::new() };
         // A socket's buffer can hold whole frames, and costs the kernel less than a pipe's.
         let (frames, output) = UnixStream::pair()?;
         let _ = rustix::net::sockopt::set_socket_send_buffer_size(&output, 4 << 20);
         let mut process = Command::new("ffmpeg")
-            .args(["-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "-xerror"])
+            .args(["-nostdin", "-hide_banner", "-nostats", "-loglevel", "repeat+level+info", "-xerror"])
             .args(decoder.iter().flat_map(|decoder| ["-c:v", decoder]))
             .args(["-protocol_whitelist", "file", "-i"])
             .arg(url)
@@ -185,8 +187,14 @@ impl Ffmpeg {
     /// Waits for the process, whose output has ended, and says whether it read the whole video.
     fn finish(&mut self) -> Decoded<()> {
         let status = self.process.wait()?;
-        let Complaints { first, truncated } =
+        let Complaints { first, truncated, starts } =
             self.log.take().and_then(|log| log.join().ok()).unwrap_or_default();
+        if starts > 1 {
+            return Err(
+                "its frames change their size or colours, which upsets --every; re-encode it with ffmpeg"
+                    .into(),
+            );
+        }
         if status.success() && !truncated {
             return Ok(());
         }
@@ -260,6 +268,8 @@ struct Complaints {
     first: Vec<String>,
     /// Whether the file ended too soon, which ffmpeg does not always count as a failure.
     truncated: bool,
+    /// How often ffmpeg began to count frames, if it drops some.
+    starts: usize,
 }
 
 /// Reads the log to its end, and sends the summary as soon as it is known.
@@ -270,6 +280,7 @@ fn read_log(log: ChildStderr, sender: &Sender<Summary>) -> Complaints {
             r"^\[info\]   Stream #0:(?<chosen>[0-9]+)[^ ]* ->",
             r"^\[info\] +Stream #0:(?<stream>[0-9]+).*: Video: (?<codec>\w+)[^,]*, (?<pixels>\w+)(?:.*?, (?<rate>[0-9.]+) (?:fps|tbr))?",
             r"^\[info\] +(?<alpha>alpha_mode|ALPHA_MODE) *: 1",
+            r"(?<start>\[info\] 1\.000000)\s*$",
             r"^(?<begun>\[info\] Output #0)",
             r"\[(?:error|fatal|panic)\] (?<error>.*)",
         ];
@@ -288,6 +299,8 @@ fn read_log(log: ChildStderr, sender: &Sender<Summary>) -> Complaints {
             if complaints.first.len() < 2 {
                 complaints.first.push(error.to_owned());
             }
+        } else if found.name("start").is_some() {
+            complaints.starts += 1;
         } else if let Some(known) = &mut summary {
             if let [Some(hours), Some(minutes), Some(seconds)] = ["hours", "minutes", "seconds"].map(number) {
                 known.seconds = (hours * 60.0 + minutes) * 60.0 + seconds;
