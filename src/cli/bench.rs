@@ -47,8 +47,8 @@ pub(super) fn run(args: Args) -> Result<()> {
     let (cold, warm) = trial.cold_and_warm()?;
     let (around, disk, memcpy) = (trial.around_cache()?, trial.disk()?, trial.memcpy()?);
     let from_disk = |rate: f64| match rate {
-        _ if rate >= NEAR * disk => "the disk",
         _ if rate >= NEAR * warm => "the same as when warm",
+        _ if rate >= NEAR * disk => "the disk",
         _ => "the work on each read: system calls, checksums and new pages",
     };
     let from_memory =
