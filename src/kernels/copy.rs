@@ -38,24 +38,6 @@ fn copy<S: Simd>(simd: S, from: &[u8], to: &mut [u8], ahead: isize) {
     }
 }
 
-/// Copies `rows` rows of `len` bytes between buffers of any strides.
-pub(crate) fn copy_rows(
-    from: &[u8],
-    from_stride: usize,
-    to: &mut [u8],
-    to_stride: usize,
-    rows: usize,
-    len: usize,
-) {
-    if from_stride == len && to_stride == len {
-        return to[..rows * len].copy_from_slice(&from[..rows * len]);
-    }
-    let ahead = rows_ahead(len) * from_stride as isize;
-    dispatch!(level(), simd => for row in 0..rows {
-        copy(simd, &from[row * from_stride..][..len], &mut to[row * to_stride..][..len], ahead);
-    });
-}
-
 /// Copies the whole cache lines of `to` around the caches. Prefetching would only take up what the stores need.
 #[inline(always)]
 fn stream<S: Simd>(simd: S, from: &[u8], to: &mut [u8]) {
@@ -76,7 +58,14 @@ fn stream<S: Simd>(simd: S, from: &[u8], to: &mut [u8]) {
 ///
 /// Tiles that lie side by side take turns row by row, so that the output is written in order.
 pub(crate) fn assemble(runs: &[(Run, &[u8])], out: &mut [u8], stride: usize) {
-    let Some((first, _)) = runs.first() else { return };
+    let first = match runs {
+        [] => return,
+        [(run, bytes)] if [run.stride, stride] == [run.row_len; 2] => {
+            let len = run.rows * run.row_len;
+            return out[..len].copy_from_slice(&bytes[..len]);
+        }
+        [(first, _), ..] => first,
+    };
     let across = runs.iter().take_while(|(run, _)| run.y == first.y).count();
     let ahead = rows_ahead(runs[..across].iter().map(|(run, _)| run.row_len).sum()) as usize;
     let (bands, below) = (runs.chunks(across), runs.chunks(across).skip(1).map(Some).chain([None]));

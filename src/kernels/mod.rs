@@ -8,6 +8,7 @@ mod recipe;
 mod reorder;
 mod resize;
 mod resize_bytes;
+mod resize_floats;
 mod scale;
 mod sums;
 mod tally;
@@ -16,7 +17,7 @@ mod taps;
 mod tests;
 
 pub(crate) use cast::cast;
-pub(crate) use copy::{assemble, copy_rows, gather};
+pub(crate) use copy::{assemble, gather};
 pub(crate) use lanes::{level, prefetch};
 pub(crate) use recipe::Canvas;
 pub use recipe::{Normalize, Recipe, Scratch};

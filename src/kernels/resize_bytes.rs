@@ -14,7 +14,7 @@ const HALF: i32 = 1 << (PRECISION - 1);
 /// With more taps than this, the weights are too small for that precision.
 const MAX_TAPS: usize = 128;
 /// Rows whose columns are blended together, sharing the loads of the tables.
-pub(super) const ROWS: usize = 4;
+const ROWS: usize = 4;
 
 /// A run of output bytes whose taps lie within one shuffle's reach.
 struct Group {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::array::{Array, DType, Shape, checked_shape};
 use crate::error::require;
 use crate::format::values::{MAX_BLOCK_VALUES, Tally};
-use crate::format::{ChannelSums, Grid, Layout, MAX_NAME_LEN, Role};
+use crate::format::{ChannelSums, Grid, Layout, MAX_NAME_LEN, Role, Run};
 use crate::{Error, Field, Result, kernels};
 
 /// What is fixed about a field before any sample is written. The writer works out which dimensions vary.
@@ -189,7 +189,7 @@ fn rearrange(layout: Layout, grid: Grid, pixels: &[u8]) -> Result<Vec<u8>> {
     for (frame, pixels) in pixels.chunks((grid.height * stride).max(1)).enumerate() {
         for run in layout.runs(grid, frame, grid.rect()) {
             let from = &pixels[run.y * stride + run.x * grid.pixel_len..];
-            kernels::copy_rows(from, stride, &mut stored[run.span()], run.stride, run.rows, run.row_len);
+            kernels::assemble(&[(Run { stride, ..run }, from)], &mut stored[run.span()], run.stride);
         }
     }
     Ok(stored)
