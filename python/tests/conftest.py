@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,9 @@ from loading import write
 from reelstore import _native
 
 COMMAND = [sys.executable, "-m", "reelstore"]
+
+# A shell starts background jobs with Ctrl-C ignored, which the processes that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
