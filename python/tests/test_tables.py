@@ -199,6 +199,7 @@ def test_a_long_table_is_joined_row_for_row(build):
         ('key,x\na,1\nb,2\nc,"1,234"\n', '"1,234" is not a plain number'),
         ("key;x\na;1\nb;2\nc;4.500\n", "is text, since the point of 4.500 may mark thousands"),
         ("key,label\na,Cat\nb,dog\nc,cat\n", 'both "Cat" and "cat"'),
+        ("key,label\na,cafe\u0301\nb,tea\nc,caf\u00e9\n", "two classes"),
     ],
 )
 def test_doubtful_cells_are_named_with_their_line(data, text, remark):

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::column::{Column, Hints, Kind, ambiguous_point, is_code, is_number, means_missing};
 
 /// The first sample whose cell gives cause for doubt, and what to say of the column.
@@ -44,10 +46,11 @@ fn resembles_number(cell: &str) -> bool {
         && !is_code(digits)
 }
 
-/// Two names that differ only in letter case, or in spaces and full stops around them.
+/// Two names that differ only in letter case, in how their letters are encoded, or in spaces and full stops around them.
 fn look_alikes(names: &[String]) -> Option<[&str; 2]> {
     let mut seen = HashMap::new();
     names.iter().find_map(|name| {
-        Some([seen.insert(name.trim().trim_end_matches('.').to_lowercase(), &**name)?, name])
+        let plain = name.nfkc().collect::<String>().trim().trim_end_matches('.').to_lowercase();
+        Some([seen.insert(plain, &**name)?, name])
     })
 }
