@@ -154,7 +154,7 @@ impl ArrayField {
         let picture = Plane::packed(&[], stored, grid.height, grid.width, grid.pixel_len / stored.size());
         for (item, (draw, out)) in draws.iter().zip(out.chunks_exact_mut(item_len)).enumerate() {
             if let Some(later) = sources.get(item + 2) {
-                (0..later.len().min(PAGE)).step_by(64).for_each(|at| kernels::prefetch(later, at as isize));
+                kernels::prefetch_all(&later[..later.len().min(PAGE)], 0);
             }
             let [hflip, vflip] = flip(draw);
             let geometry = Geometry { hflip, vflip, ..Geometry::new(grid.rect()) };

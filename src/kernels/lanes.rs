@@ -47,7 +47,7 @@ pub(crate) fn level() -> Level {
 ///
 /// By itself it foresees neither flipped rows, nor the next page, nor the next shuffled sample.
 #[inline(always)]
-pub(crate) fn prefetch(bytes: &[u8], offset: isize) {
+pub(super) fn prefetch(bytes: &[u8], offset: isize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and cannot fault.
     unsafe {
@@ -55,6 +55,14 @@ pub(crate) fn prefetch(bytes: &[u8], offset: isize) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = (bytes, offset);
+}
+
+/// Prefetches as many bytes as `bytes` has, from `offset` bytes further on.
+#[inline(always)]
+pub(crate) fn prefetch_all(bytes: &[u8], offset: isize) {
+    for line in 0..bytes.len().div_ceil(64) {
+        prefetch(bytes, offset + 64 * line as isize);
+    }
 }
 
 /// How many rows of `len` bytes prefetching runs ahead.

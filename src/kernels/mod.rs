@@ -18,7 +18,7 @@ mod tests;
 
 pub(crate) use cast::cast;
 pub(crate) use copy::{assemble, gather};
-pub(crate) use lanes::{level, prefetch};
+pub(crate) use lanes::{level, prefetch_all};
 pub(crate) use recipe::Canvas;
 pub use recipe::{Normalize, Recipe, Scratch};
 pub(crate) use sums::band_sums;

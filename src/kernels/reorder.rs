@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x16, u8x32};
 
 use super::Canvas;
-use super::lanes::{BLOCK, WRITE_AHEAD, prefetch, rows_ahead};
+use super::lanes::{BLOCK, WRITE_AHEAD, prefetch, prefetch_all, rows_ahead};
 use crate::array::Plane;
 
 /// For each block of the output, the places of its bytes among those of the pixels.
@@ -153,7 +153,7 @@ fn whole_rows(rows: &Rows<'_>, canvas: &mut Canvas<'_>) {
     let ahead = rows.ahead();
     for y in 0..rows.plane.height {
         let row = rows.get(y);
-        (0..row.len()).step_by(64).for_each(|at| prefetch(row, ahead + at as isize));
+        prefetch_all(row, ahead);
         canvas.row(0, y, row.len()).copy_from_slice(row);
     }
 }

@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, f32x8};
 
 use super::cast::cast;
-use super::lanes::{WIDEST, prefetch};
+use super::lanes::{WIDEST, prefetch_all};
 use super::resize::room;
 use super::scale::load_floats;
 use super::taps::Taps;
@@ -82,9 +82,7 @@ fn blend_rows<S: Simd>(simd: S, dtype: DType, rows: &Plane<'_>, weights: &[f32],
         let (at, mut sums) = (last.min(step * 4 * lanes), [S::f32s::splat(simd, 0.0); 4]);
         for (y, &weight) in weights.iter().enumerate().filter(|(_, weight)| **weight > 0.0) {
             let source = &bytes[y * stride + at * size..][..4 * lanes * size];
-            (0..source.len())
-                .step_by(64)
-                .for_each(|at| prefetch(source, (weights.len() * stride + at) as isize));
+            prefetch_all(source, (weights.len() * stride) as isize);
             for (sum, source) in sums.iter_mut().zip(source.chunks_exact(lanes * size)) {
                 *sum = load_floats(simd, dtype, source).mul_add(weight, *sum);
             }

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 
-use super::lanes::{WIDEST, WRITE_AHEAD, load_f16, prefetch, store, to_f16};
+use super::lanes::{WIDEST, WRITE_AHEAD, load_f16, prefetch_all, store, to_f16};
 use crate::array::{DType, Element};
 
 /// The elements of one step: enough to hide the cost of the loop around it.
@@ -83,11 +83,11 @@ impl Scaling<'_> {
             && out.len().is_multiple_of(out_len.max(64));
         let (mut channel, advance) = (0, if period == 1 { 0 } else { STEP % period });
         for (source, out) in bytes.chunks_exact(source_len).zip(out.chunks_exact_mut(out_len)) {
-            (0..source_len).step_by(64).for_each(|at| prefetch(source, READ_AHEAD + at as isize));
+            prefetch_all(source, READ_AHEAD);
             if stream {
                 step(simd, from, to, source, &factors[channel], out, true);
             } else {
-                (0..out_len).step_by(64).for_each(|at| prefetch(out, WRITE_AHEAD + at as isize));
+                prefetch_all(out, WRITE_AHEAD);
                 step(simd, from, to, source, &factors[channel], out, false);
             }
             channel += advance;
