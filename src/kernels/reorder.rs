@@ -6,9 +6,10 @@
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x16, u8x32};
 
-use super::Canvas;
 use super::lanes::{BLOCK, WRITE_AHEAD, prefetch, prefetch_all, rows_ahead};
+use super::{Canvas, assemble};
 use crate::array::Plane;
+use crate::format::Run;
 
 /// For each block of the output, the places of its bytes among those of the pixels.
 type Shuffles = [[u8; BLOCK]; BLOCK];
@@ -150,8 +151,15 @@ fn by_block<S: Simd>(
 }
 
 fn whole_rows(rows: &Rows<'_>, canvas: &mut Canvas<'_>) {
+    let Plane { bytes, height, width, stride, .. } = rows.plane;
+    let row_len = width * rows.plane.pixel_len();
+    // Other rows may be a band of a picture, and prefetching has to run on into the next.
+    if !rows.vflip && stride == row_len {
+        let run = Run { start: 0, rows: height, row_len, stride, y: 0, x: 0 };
+        return assemble(&[(run, bytes)], canvas.bytes, canvas.row_stride);
+    }
     let ahead = rows.ahead();
-    for y in 0..rows.plane.height {
+    for y in 0..height {
         let row = rows.get(y);
         prefetch_all(row, ahead);
         canvas.row(0, y, row.len()).copy_from_slice(row);
